@@ -1,0 +1,81 @@
+//! Callers' blocking closures.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+
+use super::Lease;
+use crate::io::Order;
+use crate::names::{Error, Result};
+
+/// The result of a closure given to a `spawn_blocking` method.
+///
+/// The closure starts without being awaited, and holds a lease of its own until
+/// it returns. Dropping this leaves it running. Awaiting this fails only if the
+/// closure was refused after a fence, and resumes the closure's panic if it
+/// panicked.
+///
+/// A disk runs up to 64 closures at once, and queues the rest. They have their
+/// own threads, so one that parks never delays the disk's I/O.
+///
+/// ```
+/// # use disk_lease::{DatasetName, testing::TestSled};
+/// use std::io::Write;
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let lease = sled.registry().consumer("example").lease(sled.disk_ids()[0])?;
+/// # let path = lease.disk().dataset(DatasetName::DEBUG)?.join("log.gz")?;
+///
+/// let task = path.spawn_blocking(|path| -> std::io::Result<()> {
+///     let mut gz = flate2::write::GzEncoder::new(path.create()?, Default::default());
+///     gz.write_all(b"a log")?;
+///     Ok(gz.finish()?.close()?)
+/// });
+/// task.await??;
+/// # Ok(()) }
+/// ```
+pub struct BlockingTask<T>(Result<oneshot::Receiver<std::thread::Result<T>>>);
+
+impl<T: Send + 'static> BlockingTask<T> {
+    pub(super) fn spawn(
+        lease: Lease,
+        work: impl FnOnce(&Lease) -> T + Send + 'static,
+    ) -> Self {
+        let (sender, receiver) = oneshot::channel();
+        // As in tokio's own `spawn_blocking`, the closure can reach the runtime.
+        let runtime = Handle::try_current().ok();
+        lease.disk.clone().closures.submit(Order::Any, move || {
+            let _context = runtime.as_ref().map(Handle::enter);
+            let result = catch_unwind(AssertUnwindSafe(|| work(&lease)));
+            lease.release();
+            _ = sender.send(result);
+        });
+        Self(Ok(receiver))
+    }
+
+    pub(super) fn refused(error: Error) -> Self {
+        Self(Err(error))
+    }
+}
+
+impl<T> Future for BlockingTask<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        let receiver = self.0.as_mut().map_err(|refusal| refusal.clone())?;
+        match ready!(Pin::new(receiver).poll(cx)).expect("every job is run") {
+            Ok(value) => Poll::Ready(Ok(value)),
+            Err(panic) => resume_unwind(panic),
+        }
+    }
+}
+
+impl<T> fmt::Debug for BlockingTask<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BlockingTask").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,151 @@
+//! The last link: an open file, borrowed or owned. Its I/O is in `file_io`.
+
+use std::marker::PhantomData;
+
+use super::mode::runner;
+use super::sealed::Sealed;
+use super::{Async, Blocking, BlockingTask, Lease, Mode};
+use crate::io::FileHandle;
+use crate::names::Result;
+
+/// What a file is open for: [`ReadOnly`] or [`Writable`].
+pub trait FileAccess: Sealed + Send + Sync + Unpin + 'static {}
+
+/// The state of a file that can be read.
+#[derive(Debug)]
+pub enum ReadOnly {}
+
+/// The state of a file that can be read and written.
+#[derive(Debug)]
+pub enum Writable {}
+
+impl Sealed for ReadOnly {}
+impl Sealed for Writable {}
+impl FileAccess for ReadOnly {}
+impl FileAccess for Writable {}
+
+/// An open file, which must be closed or dropped before its [`Lease`] is.
+///
+/// It has tokio's I/O traits, or in [`Blocking`] mode std's, and needs no
+/// `BufReader` or `BufWriter`.
+///
+/// Bytes that a write accepts get written even if the file is then dropped, but
+/// only `flush`, [`sync_all`](Self::sync_all) and [`close`](Self::close) tell you
+/// that they were. After a write fails, so does every later call.
+///
+/// Reads see every write made through this library. Bytes already read ahead do
+/// not show what another process has written since.
+///
+/// ```
+/// # use disk_lease::{DatasetName, testing::TestSled};
+/// use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let lease = sled.registry().consumer("example").lease(sled.disk_ids()[0])?;
+/// # let path = lease.disk().dataset(DatasetName::DEBUG)?.join("file")?;
+///
+/// let mut file = path.create().await?;
+/// file.write_u32(7).await?;
+/// file.rewind().await?;
+/// assert_eq!(file.read_u32().await?, 7);
+/// file.close().await?;
+/// # Ok(()) }
+/// ```
+pub struct LeasedFile<'lease, A: FileAccess = ReadOnly, M: Mode = Async> {
+    pub(super) handle: FileHandle,
+    lease: Borrow<'lease>,
+    state: PhantomData<(A, M)>,
+}
+
+/// A borrow that lasts until it is dropped, not just until its last use. It is
+/// why releasing a lease with a file still open does not compile (invariant 3).
+struct Borrow<'lease>(PhantomData<&'lease Lease>);
+
+impl Drop for Borrow<'_> {
+    fn drop(&mut self) {}
+}
+
+/// A [`LeasedFile`] with a lease of its own, for a `'static` stream or task.
+///
+/// It holds the disk, under its consumer's name, until it is dropped or fenced.
+/// After a fence every read fails, so a stream never seems to end cleanly.
+///
+/// ```
+/// # use disk_lease::{DatasetName, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let lease = sled.registry().consumer("example").lease(sled.disk_ids()[0])?;
+/// # let path = lease.disk().dataset(DatasetName::DEBUG)?.join("bundle.zip")?;
+/// # path.write("bytes").await?;
+/// let file = path.open().await?.into_owned()?;
+/// lease.release();
+/// let body = tokio_util::io::ReaderStream::new(file);
+/// # drop(body); Ok(()) }
+/// ```
+pub struct OwnedFile<A: FileAccess = ReadOnly, M: Mode = Async> {
+    pub(super) handle: FileHandle,
+    lease: Lease,
+    state: PhantomData<(A, M)>,
+}
+
+impl<'lease, A: FileAccess, M: Mode> LeasedFile<'lease, A, M> {
+    pub(super) fn new(handle: FileHandle) -> Self {
+        let handle = handle.run_by(runner::<M>());
+        Self { handle, lease: Borrow(PhantomData), state: PhantomData }
+    }
+
+    /// Writes out what was accepted, closes the file, and reports any write that
+    /// failed. For durability, call `sync_all` first.
+    pub fn close(self) -> M::Output<'lease, ()> {
+        M::deliver(async { self.handle.close().await })
+    }
+
+    /// Gives the file a lease of its own. Fails only after a fence.
+    #[track_caller]
+    pub fn into_owned(self) -> Result<OwnedFile<A, M>> {
+        let Self { mut handle, lease: _borrow, state } = self;
+        let (disk, id) = handle.lend()?;
+        Ok(OwnedFile { handle, lease: Lease { disk, id }, state })
+    }
+}
+
+impl<A: FileAccess> LeasedFile<'_, A> {
+    /// Runs `work` with this file in [`Blocking`] mode, at the same position.
+    /// See [`BlockingTask`].
+    #[track_caller]
+    pub fn spawn_blocking<T: Send + 'static>(
+        self,
+        work: impl FnOnce(LeasedFile<'_, A, Blocking>) -> T + Send + 'static,
+    ) -> BlockingTask<T> {
+        match self.into_owned() {
+            Ok(file) => file.spawn_blocking(work),
+            Err(fenced) => BlockingTask::refused(fenced),
+        }
+    }
+}
+
+impl<A: FileAccess, M: Mode> OwnedFile<A, M> {
+    /// The file's lease, to hear a release request from.
+    pub fn lease(&self) -> &Lease {
+        &self.lease
+    }
+
+    /// Like [`LeasedFile::close`].
+    pub fn close(self) -> M::Output<'static, ()> {
+        let Self { handle, lease, .. } = self;
+        // The descriptor's own ticket keeps the holder listed from here.
+        lease.release();
+        M::deliver(async { handle.close().await })
+    }
+}
+
+impl<A: FileAccess> OwnedFile<A> {
+    /// Like [`LeasedFile::spawn_blocking`].
+    pub fn spawn_blocking<T: Send + 'static>(
+        self,
+        work: impl FnOnce(LeasedFile<'_, A, Blocking>) -> T + Send + 'static,
+    ) -> BlockingTask<T> {
+        let Self { handle, lease, .. } = self;
+        BlockingTask::spawn(lease, |_| work(LeasedFile::new(handle)))
+    }
+}

@@ -1,0 +1,33 @@
+//! The types that consumers hold: a lease, and everything that borrows it.
+
+mod blocking_task;
+mod child;
+mod claim;
+mod command;
+mod dataset;
+mod disk;
+mod file;
+mod file_io;
+mod lease;
+mod listing;
+mod mode;
+mod path;
+mod path_io;
+mod staged;
+
+pub use blocking_task::BlockingTask;
+pub use child::LeasedChild;
+pub use claim::Claim;
+pub use command::LeasedCommand;
+pub use dataset::Dataset;
+pub use disk::ManagedDisk;
+pub use file::{FileAccess, LeasedFile, OwnedFile, ReadOnly, Writable};
+pub use lease::Lease;
+pub use listing::{DirEntry, ReadDir};
+pub use mode::{Async, Blocking, Mode, Op};
+pub use path::LeasedPath;
+pub use staged::StagedFile;
+
+mod sealed {
+    pub trait Sealed {}
+}

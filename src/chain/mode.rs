@@ -1,0 +1,115 @@
+//! Async or blocking, as a type parameter on the chain.
+
+use std::fmt;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+
+use super::sealed::Sealed;
+use crate::io::Runner;
+use crate::names::Result;
+
+/// How the chain's operations deliver their results.
+///
+/// A method documented as returning `M::Output<'_, T>` returns a future of
+/// [`Result<T>`] in [`Async`] mode, and the `Result<T>` itself in [`Blocking`]
+/// mode.
+pub trait Mode: Sealed + Copy + Send + Sync + Unpin + 'static {
+    /// [`Op<'lease, T>`], or [`Result<T>`].
+    type Output<'lease, T: 'lease>;
+
+    #[doc(hidden)]
+    const BLOCKS: bool;
+
+    #[doc(hidden)]
+    fn deliver<'lease, T: 'lease>(
+        work: impl Future<Output = Result<T>> + Send + 'lease,
+    ) -> Self::Output<'lease, T>;
+}
+
+/// The default [`Mode`]: operations are futures, and run on the disk's threads.
+#[derive(Clone, Copy, Debug)]
+pub enum Async {}
+
+/// The [`Mode`] for threads that may block: operations run on the caller's.
+///
+/// Enter it with [`LeasedPath::spawn_blocking`](crate::LeasedPath::spawn_blocking)
+/// or [`ManagedDisk::blocking`](crate::ManagedDisk::blocking).
+#[derive(Clone, Copy, Debug)]
+pub enum Blocking {}
+
+impl Sealed for Async {}
+impl Sealed for Blocking {}
+
+impl Mode for Async {
+    type Output<'lease, T: 'lease> = Op<'lease, T>;
+    const BLOCKS: bool = false;
+
+    fn deliver<'lease, T: 'lease>(
+        work: impl Future<Output = Result<T>> + Send + 'lease,
+    ) -> Op<'lease, T> {
+        Op(Box::pin(work))
+    }
+}
+
+impl Mode for Blocking {
+    type Output<'lease, T: 'lease> = Result<T>;
+    const BLOCKS: bool = true;
+
+    fn deliver<'lease, T: 'lease>(
+        work: impl Future<Output = Result<T>> + Send + 'lease,
+    ) -> Result<T> {
+        // Only a child process is ever waited for, so try without a waker first.
+        let mut work = pin!(tokio::task::coop::unconstrained(work));
+        let mut poll =
+            |waker: &Waker| work.as_mut().poll(&mut Context::from_waker(waker));
+        if let Poll::Ready(result) = poll(Waker::noop()) {
+            return result;
+        }
+        let waker = Waker::from(Arc::new(Unpark(std::thread::current())));
+        loop {
+            match poll(&waker) {
+                Poll::Ready(result) => return result,
+                Poll::Pending => std::thread::park(),
+            }
+        }
+    }
+}
+
+struct Unpark(std::thread::Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+pub(super) fn runner<M: Mode>() -> Runner {
+    if M::BLOCKS { Runner::Caller } else { Runner::Pool }
+}
+
+/// An operation in [`Async`] mode: a future of [`Result<T>`].
+///
+/// # Cancel safety
+///
+/// The operation starts when it is first polled. After that, dropping the future
+/// does not stop it: it holds the disk until it ends, later operations on its
+/// path wait for it, and if it fails the failure is logged.
+#[must_use = "an operation does nothing until it is awaited"]
+pub struct Op<'lease, T>(
+    Pin<Box<dyn Future<Output = Result<T>> + Send + 'lease>>,
+);
+
+impl<T> Future for Op<'_, T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        self.0.as_mut().poll(cx)
+    }
+}
+
+impl<T> fmt::Debug for Op<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Op").finish_non_exhaustive()
+    }
+}

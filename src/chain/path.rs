@@ -1,0 +1,153 @@
+//! The third link: a path in a dataset. Its I/O is in `path_io`.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+
+use super::{Async, Blocking, BlockingTask, Claim, ManagedDisk, Mode};
+use crate::count::ClaimTarget;
+use crate::names::{Location, Result};
+
+/// A path in a dataset, for as long as its disk's [`Lease`](crate::Lease) lasts.
+///
+/// Its operations are those of [`std::fs`], with these differences:
+///
+/// - None follows a symlink or crosses a mount point, and only regular files
+///   open.
+/// - None can reach the directory beneath a dataset that is not mounted.
+/// - Each sees the bytes that any open file has accepted for the path.
+/// - It converts to no plain path. Keep a [`location`](Self::location), run a
+///   [`command`](ManagedDisk::command), or take a [`claim`](Self::claim).
+///
+/// A return type of `M::Output<'_, T>` is a future of `Result<T>`, or in
+/// [`Blocking`] mode the `Result<T>` itself. See [`Op`](crate::Op) for cancel
+/// safety.
+///
+/// ```
+/// # use disk_lease::{DatasetName, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let lease = sled.registry().consumer("example").lease(sled.disk_ids()[0])?;
+/// let logs = lease.disk().dataset(DatasetName::DEBUG)?.join("logs")?;
+/// logs.create_dir_all().await?;
+/// logs.join("ntp.log")?.write("synchronized\n").await?;
+/// assert_eq!(logs.join("ntp.log")?.metadata().await?.len(), 13);
+/// assert!(logs.join("../../zone").is_err());
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct LeasedPath<'lease, M: Mode = Async> {
+    pub(super) disk: ManagedDisk<'lease, M>,
+    pub(super) location: Location,
+}
+
+impl<'lease, M: Mode> LeasedPath<'lease, M> {
+    pub(super) fn new(
+        disk: ManagedDisk<'lease, M>,
+        location: Location,
+    ) -> Self {
+        Self { disk, location }
+    }
+
+    /// The disk that the path is on.
+    pub fn disk(&self) -> ManagedDisk<'lease, M> {
+        self.disk
+    }
+
+    /// The inert form of the path, which can outlive the lease.
+    pub fn location(&self) -> Location {
+        self.location.clone()
+    }
+
+    /// Appends a relative path. See [`Location::join`] for what is refused.
+    pub fn join(&self, path: impl AsRef<str>) -> Result<Self> {
+        Ok(Self::new(self.disk, self.location.join(path)?))
+    }
+
+    /// The enclosing directory, or `None` at the dataset's root.
+    pub fn parent(&self) -> Option<Self> {
+        Some(Self::new(self.disk, self.location.parent()?))
+    }
+
+    /// The last component, or `None` at the dataset's root.
+    pub fn file_name(&self) -> Option<&str> {
+        self.location.file_name()
+    }
+
+    /// The path from the dataset's root, which is empty at the root.
+    pub fn relative_path(&self) -> &str {
+        self.location.relative_path()
+    }
+
+    /// The path from `base`, or `None` if this is not within `base`.
+    pub fn strip_prefix(&self, base: &LeasedPath<'_, M>) -> Option<&str> {
+        self.location.is_within(&base.location).then(|| {
+            let rest = &self.relative_path()[base.relative_path().len()..];
+            rest.trim_start_matches('/')
+        })
+    }
+
+    /// Claims the path, which need not exist yet. See [`Claim`].
+    #[track_caller]
+    pub fn claim(&self, key: impl AsRef<str>) -> Result<Claim> {
+        let target = ClaimTarget { location: self.location(), has_path: true };
+        self.disk.claim(key.as_ref(), target)
+    }
+}
+
+impl<'lease> LeasedPath<'lease> {
+    /// This path in [`Blocking`] mode, for a thread that may block.
+    ///
+    /// From async code, use [`spawn_blocking`](Self::spawn_blocking).
+    pub fn blocking(&self) -> LeasedPath<'lease, Blocking> {
+        LeasedPath::new(self.disk.blocking(), self.location())
+    }
+
+    /// Runs `work` with this path in [`Blocking`] mode. See [`BlockingTask`].
+    #[track_caller]
+    pub fn spawn_blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(LeasedPath<'_, Blocking>) -> T + Send + 'static,
+    ) -> BlockingTask<T> {
+        let location = self.location();
+        self.disk.spawn_blocking(|disk| work(LeasedPath::new(disk, location)))
+    }
+}
+
+impl<M: Mode> PartialEq for LeasedPath<'_, M> {
+    fn eq(&self, other: &Self) -> bool {
+        self.location == other.location
+    }
+}
+
+impl<M: Mode> Eq for LeasedPath<'_, M> {}
+
+impl<M: Mode> PartialOrd for LeasedPath<'_, M> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl<M: Mode> Ord for LeasedPath<'_, M> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.location.cmp(&other.location)
+    }
+}
+
+impl<M: Mode> Hash for LeasedPath<'_, M> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.location.hash(state);
+    }
+}
+
+impl<M: Mode> fmt::Display for LeasedPath<'_, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.location.fmt(f)
+    }
+}
+
+impl<M: Mode> fmt::Debug for LeasedPath<'_, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "LeasedPath({self})")
+    }
+}

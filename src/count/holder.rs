@@ -1,0 +1,84 @@
+//! The gate's records of who holds a disk, and with what.
+
+use std::panic;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use super::Revoke;
+use crate::names::{DatasetName, Location};
+
+/// Slots are reused, so a stale handle is told apart by its serial.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct HolderId {
+    pub(super) slot: usize,
+    pub(super) serial: u64,
+}
+
+/// Who asked to hold the disk, where and when.
+#[derive(Clone)]
+pub(crate) struct Origin {
+    pub(super) consumer: Arc<str>,
+    pub(super) call_site: &'static panic::Location<'static>,
+    pub(super) since: Instant,
+}
+
+impl Origin {
+    #[track_caller]
+    pub(crate) fn here(consumer: Arc<str>) -> Self {
+        let call_site = panic::Location::caller();
+        Self { consumer, call_site, since: Instant::now() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ClaimTarget {
+    pub(crate) location: Location,
+    /// False for a zvol or a dataset delegated to a zone.
+    pub(crate) has_path: bool,
+}
+
+pub(super) enum HolderKind {
+    Lease,
+    Claim { key: String, target: ClaimTarget },
+    Command { program: String, pid: Option<u32>, datasets: Vec<DatasetName> },
+}
+
+pub(super) struct HolderRecord {
+    pub(super) serial: u64,
+    pub(super) origin: Origin,
+    pub(super) purpose: Option<Arc<str>>,
+    /// Boxed, and absent for a lease, to keep the common record small.
+    pub(super) external: Option<Box<HolderKind>>,
+    /// False once let go or fenced. The record stays while it has tickets.
+    pub(super) held: bool,
+    pub(super) tickets: usize,
+}
+
+impl HolderRecord {
+    pub(super) fn kind(&self) -> &HolderKind {
+        self.external.as_deref().unwrap_or(&HolderKind::Lease)
+    }
+
+    /// The datasets that the holder uses by existing, apart from its tickets.
+    pub(super) fn datasets(&self) -> &[DatasetName] {
+        match self.kind() {
+            HolderKind::Lease => &[],
+            HolderKind::Claim { target, .. } => {
+                std::slice::from_ref(target.location.dataset())
+            }
+            HolderKind::Command { datasets, .. } => datasets,
+        }
+    }
+}
+
+pub(super) enum Activity {
+    Operation { action: &'static str, since: Instant },
+    OpenFile(Weak<dyn Revoke>),
+}
+
+pub(super) struct TicketRecord {
+    pub(super) holder: usize,
+    pub(super) location: Location,
+    pub(super) activity: Activity,
+    pub(super) fenced: bool,
+}

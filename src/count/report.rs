@@ -1,0 +1,257 @@
+//! Holders as inventory shows them.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Gate;
+use super::holder::{Activity, HolderKind};
+use crate::names::{DatasetName, Location};
+
+/// Something that uses a disk.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Holder {
+    /// A lease, or the work that one left in flight.
+    Lease {
+        /// The consumer that took it, or that it was lent to.
+        consumer: String,
+        /// What the consumer said it was for.
+        purpose: Option<String>,
+        /// The file, line and column that took it.
+        call_site: String,
+        /// How long ago it was taken.
+        age: Duration,
+        /// True once it is dropped or fenced, and only its work remains.
+        released: bool,
+        /// Files that are open, or still being written out and closed.
+        open_files: Vec<Location>,
+        /// Operations on paths that are queued or running, oldest first.
+        operations: Vec<Operation>,
+    },
+    /// A claim that has not been retracted.
+    Claim {
+        /// The consumer that took it.
+        consumer: String,
+        /// The key that the consumer retracts it by.
+        key: String,
+        /// What it claims.
+        location: Location,
+        /// The file, line and column that took it.
+        call_site: String,
+        /// How long ago it was taken.
+        age: Duration,
+    },
+    /// A leased command whose process has not been reaped.
+    Command {
+        /// The consumer that ran it.
+        consumer: String,
+        /// The program.
+        program: String,
+        /// The process, once it has started.
+        pid: Option<u32>,
+        /// The file, line and column that ran it.
+        call_site: String,
+        /// How long ago it was run.
+        age: Duration,
+    },
+    /// A process that the audit found, which may be this one.
+    Process {
+        /// The process.
+        pid: u32,
+        /// Its command name, unless it could not be read.
+        command: Option<String>,
+        /// How it uses the disk.
+        uses: Vec<ProcessUse>,
+    },
+}
+
+/// An operation that is queued or running.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Operation {
+    /// What it does, such as `write`.
+    pub action: String,
+    /// The path that it is on.
+    pub location: Location,
+    /// How long ago it was accepted.
+    pub age: Duration,
+}
+
+/// A way in which a process uses a disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ProcessUse {
+    /// It has a descriptor open there.
+    OpenFile,
+    /// Its working directory is there.
+    WorkingDirectory,
+    /// Its root directory is there.
+    RootDirectory,
+    /// It runs a program from there.
+    Program,
+    /// It has a file there mapped.
+    Mapping,
+    /// Some other use, such as a lock.
+    Other,
+}
+
+impl Holder {
+    /// The consumer responsible. A process that the audit found has none.
+    pub fn consumer(&self) -> Option<&str> {
+        match self {
+            Self::Lease { consumer, .. }
+            | Self::Claim { consumer, .. }
+            | Self::Command { consumer, .. } => Some(consumer),
+            Self::Process { .. } => None,
+        }
+    }
+}
+
+impl Gate {
+    /// Everything that holds the disk, or uses `dataset`, oldest first.
+    pub(crate) fn holders(&self, dataset: Option<&DatasetName>) -> Vec<Holder> {
+        let covers = |d: &DatasetName| dataset.is_none_or(|o| d.is_within(o));
+        let count = self.lock();
+        let now = Instant::now();
+
+        let mut work = HashMap::<_, (Vec<_>, Vec<_>)>::new();
+        let tickets = count.tickets.iter().map(|(_, ticket)| ticket);
+        for ticket in tickets.filter(|t| covers(t.location.dataset())) {
+            let (files, operations) = work.entry(ticket.holder).or_default();
+            let location = ticket.location.clone();
+            match ticket.activity {
+                Activity::OpenFile(_) => files.push(location),
+                Activity::Operation { action, since } => {
+                    let (action, age) = (action.to_owned(), now - since);
+                    operations.push(Operation { action, location, age });
+                }
+            }
+        }
+
+        let mut holders: Vec<_> = count.holders.iter().collect();
+        holders.retain(|(slot, holder)| {
+            dataset.is_none()
+                || work.contains_key(slot)
+                || holder.datasets().iter().any(covers)
+        });
+        holders.sort_by_key(|(_, holder)| holder.serial);
+        let reports = holders.into_iter().map(|(slot, holder)| {
+            let consumer = holder.origin.consumer.to_string();
+            let call_site = holder.origin.call_site.to_string();
+            let age = now - holder.origin.since;
+            match holder.kind() {
+                HolderKind::Lease => {
+                    let (open_files, mut operations) =
+                        work.remove(&slot).unwrap_or_default();
+                    operations.sort_by_key(|o| std::cmp::Reverse(o.age));
+                    Holder::Lease {
+                        consumer,
+                        purpose: holder.purpose.as_deref().map(str::to_owned),
+                        call_site,
+                        age,
+                        released: !holder.held,
+                        open_files,
+                        operations,
+                    }
+                }
+                HolderKind::Claim { key, target } => {
+                    let (key, location) =
+                        (key.clone(), target.location.clone());
+                    Holder::Claim { consumer, key, location, call_site, age }
+                }
+                &HolderKind::Command { ref program, pid, .. } => {
+                    let program = program.clone();
+                    Holder::Command { consumer, program, pid, call_site, age }
+                }
+            }
+        });
+        reports.collect()
+    }
+}
+
+/// One line, with text from consumers and processes escaped.
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(consumer) = self.consumer() {
+            write!(f, "{}: ", consumer.escape_debug())?;
+        }
+        match self {
+            Self::Lease {
+                purpose,
+                call_site,
+                age,
+                released,
+                open_files,
+                operations,
+                ..
+            } => {
+                f.write_str(if *released {
+                    "released lease"
+                } else {
+                    "lease"
+                })?;
+                if let Some(purpose) = purpose {
+                    write!(f, " for {purpose:?}")?;
+                }
+                write!(f, ", taken {age:.1?} ago at {call_site}")?;
+                first_and_count(f, "; open ", open_files)?;
+                first_and_count(f, "; in flight: ", operations)
+            }
+            Self::Claim { key, location, call_site, age, .. } => write!(
+                f,
+                "claim {key:?} on {location}, taken {age:.1?} ago at {call_site}"
+            ),
+            Self::Command { program, pid, call_site, age, .. } => {
+                write!(f, "command {program:?}")?;
+                if let Some(pid) = pid {
+                    write!(f, " (pid {pid})")?;
+                }
+                write!(f, ", run {age:.1?} ago at {call_site}")
+            }
+            Self::Process { pid, command, uses } => {
+                let command = command.as_deref().unwrap_or("?");
+                let uses: Vec<_> = uses.iter().map(|u| u.to_string()).collect();
+                write!(f, "process {pid} {command:?}: {}", uses.join(", "))
+            }
+        }
+    }
+}
+
+fn first_and_count(
+    f: &mut fmt::Formatter<'_>,
+    label: &str,
+    items: &[impl fmt::Display],
+) -> fmt::Result {
+    match items {
+        [] => Ok(()),
+        [only] => write!(f, "{label}{only}"),
+        [first, rest @ ..] => {
+            write!(f, "{label}{first} and {} more", rest.len())
+        }
+    }
+}
+
+impl fmt::Display for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} ({:.1?})", self.action, self.location, self.age)
+    }
+}
+
+impl fmt::Display for ProcessUse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::OpenFile => "open file",
+            Self::WorkingDirectory => "working directory",
+            Self::RootDirectory => "root directory",
+            Self::Program => "running program",
+            Self::Mapping => "mapped file",
+            Self::Other => "other use",
+        })
+    }
+}

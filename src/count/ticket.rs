@@ -1,0 +1,118 @@
+//! Tickets: one for each operation in flight and each open file (invariant 4).
+
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use super::gate::Count;
+use super::holder::{Activity, TicketRecord};
+use super::{Gate, HolderId, Origin};
+use crate::names::{ErrorKind, Location};
+
+/// An open file that a fence can close without its holder's help.
+pub(crate) trait Revoke: Send + Sync {
+    /// Refuses further use and starts to close. Must not block.
+    fn revoke(self: Arc<Self>);
+}
+
+/// Keeps its holder counted, even after the lease is dropped or fenced.
+pub(crate) struct Ticket {
+    gate: Arc<Gate>,
+    slot: usize,
+}
+
+impl Ticket {
+    /// Admits an operation. Also gives the offered dataset that covers it.
+    pub(crate) fn for_operation<'a>(
+        gate: &Arc<Gate>,
+        lease: HolderId,
+        action: &'static str,
+        location: &'a Location,
+    ) -> Result<(Self, &'a str), ErrorKind> {
+        let activity = Activity::Operation { action, since: Instant::now() };
+        let mut count = gate.lock();
+        count.active(lease)?;
+        let offered = count.datasets.admit(location.dataset())?;
+        let slot = count.add_ticket(lease.slot, location.clone(), activity);
+        Ok((Self { gate: gate.clone(), slot }, offered))
+    }
+
+    /// Counts a file that this operation has opened.
+    pub(crate) fn for_file(
+        &self,
+        file: Weak<dyn Revoke>,
+    ) -> Result<Self, ErrorKind> {
+        let mut count = self.gate.lock();
+        let operation = count.unfenced(self.slot)?;
+        let (holder, location) = (operation.holder, operation.location.clone());
+        let slot = count.add_ticket(holder, location, Activity::OpenFile(file));
+        Ok(Self { gate: self.gate.clone(), slot })
+    }
+
+    /// Lets a long operation stop early for a fence.
+    pub(crate) fn check(&self) -> Result<(), ErrorKind> {
+        self.gate.lock().unfenced(self.slot).map(drop)
+    }
+
+    pub(crate) fn slot(&self) -> usize {
+        self.slot
+    }
+}
+
+impl Gate {
+    /// Moves an open file to a new lease of its own, for the same consumer.
+    ///
+    /// The file's handle is alive, so only a fence can have closed it and freed
+    /// its `slot` for another.
+    #[track_caller]
+    pub(crate) fn lend_to_file(
+        &self,
+        slot: usize,
+        file: &dyn Revoke,
+    ) -> Result<HolderId, ErrorKind> {
+        let mut count = self.lock();
+        let ticket = count.tickets.get(slot).filter(|ticket| {
+            !ticket.fenced
+                && matches!(&ticket.activity, Activity::OpenFile(open)
+                    if std::ptr::addr_eq(open.as_ptr(), file))
+        });
+        let lender = ticket.ok_or(ErrorKind::Fenced)?.holder;
+        let consumer = count.holders[lender].origin.consumer.clone();
+        let id = count.lend(lender, Origin::here(consumer));
+        count.tickets[slot].holder = id.slot;
+        count.holders[id.slot].tickets += 1;
+        count.holders[lender].tickets -= 1;
+        let progress = count.remove_if_done(lender);
+        self.report(count, progress);
+        Ok(id)
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let mut count = self.gate.lock();
+        let ticket = count.tickets.remove(self.slot);
+        count.holders[ticket.holder].tickets -= 1;
+        let dataset = count.leave_dataset(ticket.location.dataset());
+        let disk = count.remove_if_done(ticket.holder);
+        self.gate.report(count, dataset.max(disk));
+    }
+}
+
+impl Count {
+    fn add_ticket(
+        &mut self,
+        holder: usize,
+        location: Location,
+        activity: Activity,
+    ) -> usize {
+        self.holders[holder].tickets += 1;
+        self.datasets.add_user(location.dataset());
+        let ticket = TicketRecord { holder, location, activity, fenced: false };
+        self.tickets.insert(ticket)
+    }
+
+    fn unfenced(&self, slot: usize) -> Result<&TicketRecord, ErrorKind> {
+        let ticket = &self.tickets[slot];
+        if ticket.fenced { Err(ErrorKind::Fenced) } else { Ok(ticket) }
+    }
+}

@@ -1,0 +1,140 @@
+//! An admitted operation, and the way from its location to a directory.
+
+use std::sync::Arc;
+
+use rustix::fs::CWD;
+use rustix::io::Errno;
+
+use super::dir::{Dir, if_exists};
+use super::stat::Stat;
+use super::{Disk, Job, Order, Runner, SeenMount};
+use crate::count::{HolderId, Ticket};
+use crate::names::{ErrorKind, Fault, Location, Result};
+
+pub(crate) struct Access {
+    pub(super) disk: Arc<Disk>,
+    pub(super) location: Location,
+    pub(super) ticket: Ticket,
+    action: &'static str,
+    /// How much of the dataset's name the owner offered, and so vouches for.
+    offered_len: usize,
+}
+
+impl Access {
+    pub(crate) fn admit(
+        disk: &Arc<Disk>,
+        lease: HolderId,
+        action: &'static str,
+        location: Location,
+    ) -> Result<Self> {
+        let (ticket, offered) =
+            Ticket::for_operation(&disk.gate, lease, action, &location)
+                .map_err(|kind| kind.at(action, &location))?;
+        let offered_len = offered.len();
+        Ok(Self { disk: disk.clone(), location, ticket, action, offered_len })
+    }
+
+    /// Runs `work`. It only borrows the ticket, so whatever it opens is closed,
+    /// or has its own ticket, before this one goes.
+    pub(crate) fn start<T: Send + 'static>(
+        self,
+        disk: &Disk,
+        runner: Runner,
+        order: Order,
+        work: impl FnOnce(&Self) -> Result<T, Fault> + Send + 'static,
+    ) -> Job<T> {
+        let read_only = order.changed().any(|path| path.snapshot().is_some());
+        Job::start(disk, runner, order, move || self.finish(read_only, work))
+    }
+
+    /// Runs a change on this thread, so that it can borrow from the caller.
+    pub(crate) fn change_here(
+        self,
+        work: impl FnOnce(&Self) -> Result<(), Fault>,
+    ) -> Result<()> {
+        self.disk.io.await_turn(&Order::Changes(self.location.clone()));
+        let read_only = self.location.snapshot().is_some();
+        self.finish(read_only, work)
+    }
+
+    fn finish<T>(
+        self,
+        read_only: bool,
+        work: impl FnOnce(&Self) -> Result<T, Fault>,
+    ) -> Result<T> {
+        let result =
+            if read_only { Err(Errno::ROFS.into()) } else { work(&self) };
+        result.map_err(|fault| fault.at(self.action, &self.location))
+    }
+
+    /// The root of the dataset or snapshot. It is opened afresh each time, so
+    /// that an idle dataset can be unmounted (invariant 4).
+    pub(super) fn root(&self) -> Result<Dir, Fault> {
+        let mut dir = if_exists(self.dataset_directory())?
+            .ok_or(ErrorKind::NotMounted)?;
+        if self.disk.requires_mounts
+            && Stat::at(&dir.fd, c"..")?.shares_mount(&dir.stat)
+        {
+            return Err(ErrorKind::NotMounted.into());
+        }
+        if dir.stat.is_mount_root {
+            self.remember_mount(&dir.stat);
+        }
+        if let Some(snapshot) = self.location.snapshot() {
+            for name in [".zfs", "snapshot", snapshot] {
+                dir = Dir::open(&dir.fd, name)?;
+            }
+        }
+        Ok(dir)
+    }
+
+    fn remember_mount(&self, root: &Stat) {
+        let (device, mount_id) = (root.id.device, root.mount_id);
+        let mut seen = self.disk.mounts_seen.lock().unwrap();
+        if seen.get(&device).is_none_or(|seen| seen.mount_id != mount_id) {
+            let name = self.location.dataset().as_str().into();
+            seen.insert(device, SeenMount { name, mount_id, source: None });
+        }
+    }
+
+    fn dataset_directory(&self) -> Result<Dir, Fault> {
+        let (offered, nested) =
+            self.location.dataset().as_str().split_at(self.offered_len);
+        let offered = [self.disk.directory.as_str(), "/", offered].concat();
+        let mut nested = nested.split('/').skip(1);
+        nested.try_fold(Dir::open(CWD, offered.as_str())?, |dir, name| {
+            Dir::open(&dir.fd, name)
+        })
+    }
+
+    /// The location itself, as a directory.
+    pub(super) fn dir(&self) -> Result<Dir, Fault> {
+        self.enter(self.location.relative_path())
+    }
+
+    /// The location's directory and its name there. The root is `.` in itself.
+    pub(super) fn parent(&self) -> Result<(Dir, &str), Fault> {
+        let path = self.location.relative_path();
+        let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
+        Ok((self.enter(parent)?, if name.is_empty() { "." } else { name }))
+    }
+
+    /// Like `parent`, for a change that the root cannot undergo.
+    pub(super) fn parent_of_entry(&self) -> Result<(Dir, &str), Fault> {
+        self.location.file_name().ok_or(ErrorKind::DatasetRoot)?;
+        self.parent()
+    }
+
+    fn enter(&self, path: &str) -> Result<Dir, Fault> {
+        path.split_terminator('/')
+            .try_fold(self.root()?, |d, name| d.enter(name))
+    }
+
+    /// Stats a file after writing out the bytes accepted for it (invariant 7).
+    pub(super) fn settled(
+        &self,
+        stat: impl Fn() -> Result<Stat, Fault>,
+    ) -> Result<Stat, Fault> {
+        self.disk.write_queues.settled(stat)
+    }
+}

@@ -1,0 +1,94 @@
+//! Filesystem access that carries its lease, so that a sled can tell when it has
+//! stopped using a disk.
+//!
+//! ```
+//! use disk_lease::{DatasetName, testing::TestSled};
+//! # #[tokio::main] async fn main() -> std::io::Result<()> {
+//!
+//! let sled = TestSled::new(2).await;
+//! let id = sled.disk_ids()[0];
+//!
+//! let lease = sled.registry().consumer("support-bundles").lease(id)?;
+//! let bundle = lease.disk().dataset(DatasetName::DEBUG)?.join("bundle.zip")?;
+//! bundle.write(b"bytes").await?;
+//!
+//! let release = sled.expunge(id).await;
+//! lease.release_requested().await;
+//! lease.release(); // From here, any use of `bundle` is a compile error.
+//! let proof = release.relinquished().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! # Map
+//!
+//! The owner of the disks has a [`Registry`]. It gets a [`Release`] for each disk
+//! that leaves, and from that a [`Relinquished`] proof; [`Inventory`] says what is
+//! in the way. Everyone else has a [`Consumer`], and refers to a disk through one of
+//! four kinds of value:
+//!
+//! | Kind | Types | Holds the disk | For |
+//! |---|---|---|---|
+//! | Borrowed | [`ManagedDisk`] → [`Dataset`] → [`LeasedPath`] → [`LeasedFile`] | through its lease | ordinary code |
+//! | Owned | [`Lease`], [`OwnedFile`], [`LeasedChild`] | until dropped, or reaped | tasks, fields, HTTP bodies |
+//! | Inert | [`Location`] | no | map keys, logs, JSON |
+//! | Claim | [`Claim`] | until retracted, even if dropped | zone roots, zvols, unported code |
+//!
+//! The chain is async by default, and has the same operations in [`Blocking`] mode.
+//!
+//! # Invariants
+//!
+//! The source refers to these by number.
+//!
+//! 1. A lease is counted in the same step that finds its disk managed. Once release
+//!    is requested, none is granted.
+//! 2. While a disk drains, those who hold it can still use it and lend it.
+//! 3. Where `lease.release()` compiles, only work in flight, lent leases, claims and
+//!    leaked values remain of that lease, and each is counted under a name.
+//! 4. Each descriptor and operation is counted until it is closed or done, cleanup
+//!    included. No descriptor is kept for a disk or dataset that is idle.
+//! 5. No operation leaves its dataset, whether by `..`, a symlink, a mount point or
+//!    a missing mount.
+//! 6. Messages name the pool, dataset and relative path, and never a path that could
+//!    be opened.
+//! 7. Accepted bytes are written, before any later operation on their file. A failed
+//!    write is never forgotten, and is logged if no caller can hear of it.
+//! 8. Async calls and drops never block. A hung disk takes a bounded number of
+//!    threads, and delays only its own users.
+//! 9. A release and its proofs belong to one adoption. A pool or its hardware is not
+//!    managed again until that adoption is relinquished and its proofs are dropped,
+//!    except that a pulled disk that is still wanted returns with its claims.
+//! 10. In any doubt, a disk is not relinquished.
+
+// Each layer depends only on those above it in this list.
+mod sync;
+
+mod names;
+
+mod count;
+
+mod io;
+
+mod chain;
+
+mod registry;
+
+#[cfg(feature = "testing")]
+pub mod testing;
+
+pub use chain::{
+    Async, Blocking, BlockingTask, Claim, Dataset, DirEntry, FileAccess, Lease,
+    LeasedChild, LeasedCommand, LeasedFile, LeasedPath, ManagedDisk, Mode, Op,
+    OwnedFile, ReadDir, ReadOnly, StagedFile, Writable,
+};
+pub use count::{Holder, Operation, ProcessUse};
+pub use io::{FileType, Metadata};
+pub use names::{
+    DatasetName, DiskId, DiskIdentity, DiskSpec, Error, ErrorKind, Generation,
+    Location, PoolName, Result,
+};
+pub use registry::{
+    Audit, AuditReport, Blockers, Consumer, DiskState, DiskStatus, DiskWatch,
+    FactError, IntentError, Inventory, InventoryWatch, Registry,
+    RegistryConfig, Release, ReleaseCause, ReleaseError, Relinquished,
+    UninspectedProcess, Wait, Withdrawal, WithdrawalStatus, Withdrawn,
+};

@@ -1,0 +1,160 @@
+//! The names that a disk goes by.
+
+use std::fmt;
+use std::str::FromStr;
+
+use camino::{Utf8Path, Utf8PathBuf};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// The control plane's id for a U.2, or the pool's for an M.2, which has none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct DiskId(pub Uuid);
+
+impl DiskId {
+    /// The id of [`DiskSpec::ramdisk`].
+    pub const RAMDISK: Self = Self(Uuid::nil());
+}
+
+impl From<Uuid> for DiskId {
+    fn from(id: Uuid) -> Self {
+        Self(id)
+    }
+}
+
+impl FromStr for DiskId {
+    type Err = uuid::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Self)
+    }
+}
+
+impl fmt::Display for DiskId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A ZFS pool. It displays as ZFS names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", content = "id", rename_all = "snake_case")]
+pub enum PoolName {
+    /// A U.2's pool: `oxp_<id>`, mounted under `pool/ext/<id>`.
+    External(Uuid),
+    /// An M.2's pool: `oxi_<id>`, mounted under `pool/int/<id>`.
+    Internal(Uuid),
+    /// The ramdisk's pool: `rpool`, mounted at the root.
+    Ramdisk,
+}
+
+impl PoolName {
+    /// Where the pool's datasets are mounted on a sled rooted at `root`.
+    pub(crate) fn directory(self, root: &Utf8Path) -> Utf8PathBuf {
+        match self {
+            Self::External(id) => root.join(format!("pool/ext/{id}")),
+            Self::Internal(id) => root.join(format!("pool/int/{id}")),
+            Self::Ramdisk => root.to_owned(),
+        }
+    }
+
+    /// The pool whose directory holds `path`, which is relative to the root.
+    pub(crate) fn containing(path: &Utf8Path) -> Self {
+        let mut parts = path.iter();
+        match (parts.next(), parts.next(), parts.next().map(str::parse)) {
+            (Some("pool"), Some("ext"), Some(Ok(id))) => Self::External(id),
+            (Some("pool"), Some("int"), Some(Ok(id))) => Self::Internal(id),
+            _ => Self::Ramdisk,
+        }
+    }
+}
+
+impl fmt::Display for PoolName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::External(id) => write!(f, "oxp_{id}"),
+            Self::Internal(id) => write!(f, "oxi_{id}"),
+            Self::Ramdisk => f.write_str("rpool"),
+        }
+    }
+}
+
+/// The hardware that a pool lives on.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct DiskIdentity {
+    /// Who made the device.
+    pub vendor: String,
+    /// Its model.
+    pub model: String,
+    /// Its serial number.
+    pub serial: String,
+}
+
+/// A disk as its owner describes it to the [`Registry`](crate::Registry).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DiskSpec {
+    id: DiskId,
+    pool: PoolName,
+    identity: Option<DiskIdentity>,
+}
+
+impl DiskSpec {
+    /// A U.2, which can be leased while it is both wanted and adopted.
+    pub fn u2(id: DiskId, pool: Uuid, identity: DiskIdentity) -> Self {
+        Self { id, pool: PoolName::External(pool), identity: Some(identity) }
+    }
+
+    /// An M.2, which can be leased once it is adopted.
+    pub fn m2(pool: Uuid, identity: DiskIdentity) -> Self {
+        let (id, pool) = (DiskId(pool), PoolName::Internal(pool));
+        Self { id, pool, identity: Some(identity) }
+    }
+
+    /// The ramdisk, which can be leased once it is adopted.
+    pub fn ramdisk() -> Self {
+        Self { id: DiskId::RAMDISK, pool: PoolName::Ramdisk, identity: None }
+    }
+
+    /// The id that consumers lease the disk by.
+    pub fn id(&self) -> DiskId {
+        self.id
+    }
+
+    /// The disk's pool.
+    pub fn pool(&self) -> PoolName {
+        self.pool
+    }
+
+    /// The disk's hardware. The ramdisk has none.
+    pub fn identity(&self) -> Option<&DiskIdentity> {
+        self.identity.as_ref()
+    }
+
+    pub(crate) fn is_u2(&self) -> bool {
+        matches!(self.pool, PoolName::External(_))
+    }
+
+    /// Whether the two share a name, and so cannot be in use at once.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        self.id == other.id
+            || self.pool == other.pool
+            || self.identity == other.identity
+    }
+}
+
+/// The version of the control plane's intent. Higher is newer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Generation(pub u64);
+
+impl fmt::Display for Generation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

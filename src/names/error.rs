@@ -1,0 +1,268 @@
+//! The error that consumers see.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use rustix::io::Errno;
+
+use super::Location;
+
+/// The result of a consumer's call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a consumer's call failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The dataset is there, and the path is not.
+    #[error("no such file or directory")]
+    NotFound,
+    /// A system call failed. [`Error::io_kind`] says how.
+    #[error("I/O failed")]
+    Io,
+
+    /// The registry has no record of the disk or pool.
+    #[error("the disk is unknown")]
+    UnknownDisk,
+    /// The disk is known, and not yet usable.
+    #[error("the disk is not usable yet")]
+    Pending,
+    /// The disk is releasing or relinquished.
+    #[error("the disk's release has been requested")]
+    Releasing,
+    /// The owner cut this holder off with a fence.
+    #[error("cut off by a fence")]
+    Fenced,
+    /// The dataset, or one that encloses it, was withdrawn.
+    #[error("the dataset is withdrawn")]
+    Withdrawn,
+    /// The owner has not offered the dataset, or nothing is mounted there.
+    #[error("the dataset is not mounted")]
+    NotMounted,
+    /// An absolute path is on a disk that is not managed.
+    #[error("it is on a disk that is not managed")]
+    UnmanagedDisk,
+    /// An absolute path is not on any disk's pool.
+    #[error("it is not on a disk")]
+    NotADisk,
+    /// A location is not on the leased disk.
+    #[error("it is not on the leased disk")]
+    WrongDisk,
+
+    /// A path has a `..` component.
+    #[error("`..` is not allowed")]
+    PathEscapes,
+    /// A path is absolute.
+    #[error("it is absolute")]
+    PathAbsolute,
+    /// A path is over 4,096 bytes, or one of its names is over 255.
+    #[error("it is too long (at most 4096 bytes, and 255 in one name)")]
+    PathTooLong,
+    /// A path contains a NUL.
+    #[error("it contains a NUL")]
+    PathHasNul,
+    /// A dataset or snapshot name breaks [the rules](crate::DatasetName).
+    #[error(
+        "a name has at most 255 bytes, and its parts have only letters, \
+         digits, spaces and `-_.:` and are not empty, `.` or `..`"
+    )]
+    InvalidName,
+    /// A listed name is not UTF-8.
+    #[error("the name is not UTF-8")]
+    NotUtf8,
+
+    /// The path is or passes through a symlink.
+    #[error("a symlink is in the way, and is never followed")]
+    Symlink,
+    /// A FIFO is where a file should be.
+    #[error("it is a FIFO, not a file")]
+    Fifo,
+    /// A device is where a file should be.
+    #[error("it is a device, not a file")]
+    Device,
+    /// A socket is where a file should be.
+    #[error("it is a socket, not a file")]
+    Socket,
+    /// The path is or passes through a mount point.
+    #[error("a mount point is in the way (enter a nested dataset by name)")]
+    MountPoint,
+    /// The call would remove, rename or replace the dataset's root.
+    #[error("it is the root of the dataset")]
+    DatasetRoot,
+    /// A rename would leave its dataset.
+    #[error("a rename cannot leave its dataset (copy instead)")]
+    CrossDataset,
+    /// A copy's source and destination are one file.
+    #[error("the source and destination are the same file")]
+    SameFile,
+
+    /// The consumer already uses the key for something else on that disk.
+    #[error("the key already claims something else on this disk")]
+    ClaimConflict,
+    /// The claim was retracted, through another handle or by its key.
+    #[error("the claim has been retracted")]
+    ClaimRetracted,
+    /// The claim is on a zvol or delegated dataset.
+    #[error("a volume has no path")]
+    NoPath,
+}
+
+impl ErrorKind {
+    /// "cannot `action` `location`".
+    pub(crate) fn at(self, action: &'static str, location: &Location) -> Error {
+        Fault::from(self).at(action, location)
+    }
+
+    /// "cannot `action` `text`", with the caller's text quoted and cut short.
+    pub(crate) fn of(
+        self,
+        action: impl Into<Cow<'static, str>>,
+        text: &str,
+    ) -> Error {
+        let shown = &text[..text.floor_char_boundary(256)];
+        let more = if shown.len() < text.len() { "..." } else { "" };
+        self.during(format!("{} {shown:?}{more}", action.into()))
+    }
+
+    /// "cannot `action`".
+    pub(crate) fn during(self, action: String) -> Error {
+        Fault::from(self).during(action, None)
+    }
+}
+
+/// A cause that has not yet been given its operation and place.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error(transparent)]
+    Refused(#[from] ErrorKind),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl From<Errno> for Fault {
+    fn from(errno: Errno) -> Self {
+        Self::Io(errno.into())
+    }
+}
+
+impl Fault {
+    pub(crate) fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Refused(kind) => *kind,
+            Self::Io(error) if error.kind() == io::ErrorKind::NotFound => {
+                ErrorKind::NotFound
+            }
+            Self::Io(_) => ErrorKind::Io,
+        }
+    }
+
+    pub(crate) fn at(self, action: &'static str, location: &Location) -> Error {
+        self.during(action, Some(location))
+    }
+
+    pub(crate) fn during(
+        self,
+        action: impl Into<Cow<'static, str>>,
+        location: Option<&Location>,
+    ) -> Error {
+        let (action, location) = (action.into(), location.cloned());
+        Error(Arc::new(Details { action, location, fault: self }))
+    }
+}
+
+/// A failed call: what was tried, where, and why it failed.
+///
+/// It holds no disk, and its message has no path that could be opened. `?`
+/// converts it to an [`io::Error`], and [`Error::from_io`] finds it again.
+///
+/// ```
+/// # use disk_lease::{DatasetName, Error, ErrorKind, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let lease = sled.registry().consumer("example").lease(sled.disk_ids()[0])?;
+/// # let debug = lease.disk().dataset(DatasetName::DEBUG)?;
+/// let error = debug.join("missing")?.read().await.unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::NotFound);
+///
+/// let error = std::io::Error::from(error);
+/// assert_eq!(Error::from_io(&error).unwrap().kind(), ErrorKind::NotFound);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Error(Arc<Details>);
+
+struct Details {
+    action: Cow<'static, str>,
+    location: Option<Location>,
+    fault: Fault,
+}
+
+impl Error {
+    /// The cause.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.fault.kind()
+    }
+
+    /// The kind of [`io::Error`] that this converts to.
+    ///
+    /// Only [`ErrorKind::NotFound`] becomes [`io::ErrorKind::NotFound`], so a
+    /// missing disk is never mistaken for a missing file.
+    pub fn io_kind(&self) -> io::ErrorKind {
+        use ErrorKind::*;
+        match &self.0.fault {
+            Fault::Io(error) => error.kind(),
+            Fault::Refused(CrossDataset | MountPoint) => {
+                io::ErrorKind::CrossesDevices
+            }
+            Fault::Refused(NotUtf8) => io::ErrorKind::InvalidData,
+            Fault::Refused(
+                PathEscapes | PathAbsolute | PathTooLong | PathHasNul
+                | InvalidName | DatasetRoot | SameFile | WrongDisk,
+            ) => io::ErrorKind::InvalidInput,
+            Fault::Refused(_) => io::ErrorKind::Other,
+        }
+    }
+
+    /// The system's error number, if a system call failed.
+    pub fn raw_os_error(&self) -> Option<i32> {
+        match &self.0.fault {
+            Fault::Io(error) => error.raw_os_error(),
+            Fault::Refused(_) => None,
+        }
+    }
+
+    /// Where the call failed, if it was about a place.
+    pub fn location(&self) -> Option<&Location> {
+        self.0.location.as_ref()
+    }
+
+    /// The `Error` inside one that came through `Read`, `Write` or `?`.
+    pub fn from_io(error: &io::Error) -> Option<&Self> {
+        error.get_ref()?.downcast_ref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Details { action, location, fault } = &*self.0;
+        match location {
+            Some(location) => write!(f, "cannot {action} {location}: {fault}"),
+            None => write!(f, "cannot {action}: {fault}"),
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}({self})", self.kind())
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        Self::new(error.io_kind(), error)
+    }
+}

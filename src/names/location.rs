@@ -1,0 +1,227 @@
+//! Locations, and the rules that keep a path inside its dataset.
+
+use std::fmt;
+use std::sync::Arc;
+
+use camino::{Utf8Path, Utf8PathBuf};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::dataset_name::is_component;
+use super::{
+    DatasetName, DiskId, DiskSpec, Error, ErrorKind, PoolName, Result,
+};
+
+const MAX_PATH_LEN: usize = 4096;
+const MAX_NAME_LEN: usize = 255;
+
+/// A place on a disk, which does not hold the disk.
+///
+/// Use it for map keys, logs, JSON and remembered choices. To use the place
+/// again, lease [`Location::disk`] and call
+/// [`ManagedDisk::path`](crate::ManagedDisk::path).
+///
+/// ```
+/// # use disk_lease::{DatasetName, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let consumer = sled.registry().consumer("example");
+/// let lease = consumer.lease_any(DatasetName::DEBUG)?;
+/// let chosen = lease.disk().dataset(DatasetName::DEBUG)?.join("log")?.location();
+/// lease.release();
+///
+/// let lease = consumer.lease(chosen.disk())?;
+/// lease.disk().path(&chosen)?.write("later").await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "Parts", into = "Parts")]
+#[schemars(transparent)]
+pub struct Location(Arc<Parts>);
+
+/// A disk, a dataset on it, and a path relative to that dataset.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Location")]
+struct Parts {
+    disk: DiskId,
+    pool: PoolName,
+    dataset: DatasetName,
+    snapshot: Option<String>,
+    // Plain names joined by single slashes: invariant 5 rests on this.
+    #[schemars(with = "String")]
+    path: Utf8PathBuf,
+}
+
+impl Location {
+    /// The root of a dataset.
+    pub(crate) fn root(disk: &DiskSpec, dataset: DatasetName) -> Self {
+        let (disk, pool, path) = (disk.id(), disk.pool(), Utf8PathBuf::new());
+        Self(Arc::new(Parts { disk, pool, dataset, snapshot: None, path }))
+    }
+
+    /// The disk.
+    pub fn disk(&self) -> DiskId {
+        self.0.disk
+    }
+
+    /// The disk's pool.
+    pub fn pool(&self) -> PoolName {
+        self.0.pool
+    }
+
+    /// The dataset.
+    pub fn dataset(&self) -> &DatasetName {
+        &self.0.dataset
+    }
+
+    /// The snapshot of the dataset, if the location is in one.
+    pub fn snapshot(&self) -> Option<&str> {
+        self.0.snapshot.as_deref()
+    }
+
+    /// The path from the dataset's root, which is empty at the root.
+    pub fn relative_path(&self) -> &str {
+        self.0.path.as_str()
+    }
+
+    /// The last component, or `None` at the dataset's root.
+    pub fn file_name(&self) -> Option<&str> {
+        self.0.path.file_name()
+    }
+
+    /// The enclosing directory, or `None` at the dataset's root.
+    pub fn parent(&self) -> Option<Self> {
+        Some(self.with_path(self.0.path.parent()?.to_owned()))
+    }
+
+    /// Appends a relative path, ignoring `.` and repeated slashes.
+    ///
+    /// Refuses `..`, an absolute path, a NUL, a component over 255 bytes and a
+    /// result over 4,096 bytes, each with its own [`ErrorKind`].
+    pub fn join(&self, path: impl AsRef<str>) -> Result<Self> {
+        let path = path.as_ref();
+        let joined = append(self.relative_path(), path).map_err(|kind| {
+            kind.of(format!("join to {self} the path"), path)
+        })?;
+        Ok(self.with_path(joined.into()))
+    }
+
+    /// Appends a name that the kernel listed, which needs no check.
+    pub(crate) fn listed(&self, name: &str) -> Self {
+        self.with_path(self.0.path.join(name))
+    }
+
+    /// The same path in a snapshot of the dataset.
+    pub(crate) fn in_snapshot(&self, name: &str) -> Result<Self> {
+        if !is_component(name) {
+            return Err(ErrorKind::InvalidName.of("name the snapshot", name));
+        }
+        let snapshot = Some(name.to_owned());
+        Ok(Self(Arc::new(Parts { snapshot, ..Parts::clone(&self.0) })))
+    }
+
+    pub(crate) fn is_on(&self, disk: &DiskSpec) -> bool {
+        (self.disk(), self.pool()) == (disk.id(), disk.pool())
+    }
+
+    /// Whether both are in one dataset, or in one snapshot of it.
+    pub(crate) fn shares_dataset(&self, other: &Self) -> bool {
+        (self.disk(), self.dataset(), self.snapshot())
+            == (other.disk(), other.dataset(), other.snapshot())
+    }
+
+    /// Whether this is `outer` or is below it in the same dataset.
+    pub(crate) fn is_within(&self, outer: &Self) -> bool {
+        self.0.path.starts_with(&outer.0.path) && self.shares_dataset(outer)
+    }
+
+    /// The name that `zfs` knows the dataset or snapshot by.
+    pub(crate) fn zfs_name(&self) -> String {
+        let name = format!("{}/{}", self.pool(), self.dataset());
+        match self.snapshot() {
+            Some(snapshot) => format!("{name}@{snapshot}"),
+            None => name,
+        }
+    }
+
+    /// The absolute path, given where the pool is mounted.
+    pub(crate) fn real_path(&self, pool_directory: &Utf8Path) -> Utf8PathBuf {
+        let mut real = pool_directory.join(self.dataset().as_str());
+        if let Some(snapshot) = self.snapshot() {
+            real.extend([".zfs", "snapshot", snapshot]);
+        }
+        real.extend(&self.0.path);
+        real
+    }
+
+    fn with_path(&self, path: Utf8PathBuf) -> Self {
+        let Parts { disk, pool, .. } = *self.0;
+        let (dataset, snapshot) =
+            (self.0.dataset.clone(), self.0.snapshot.clone());
+        Self(Arc::new(Parts { disk, pool, dataset, snapshot, path }))
+    }
+}
+
+fn append(base: &str, path: &str) -> Result<String, ErrorKind> {
+    if path.len() > MAX_PATH_LEN {
+        return Err(ErrorKind::PathTooLong);
+    } else if path.starts_with('/') {
+        return Err(ErrorKind::PathAbsolute);
+    } else if path.contains('\0') {
+        return Err(ErrorKind::PathHasNul);
+    }
+    let mut joined = String::with_capacity(base.len() + 1 + path.len());
+    joined.push_str(base);
+    for name in path.split('/').filter(|name| !matches!(*name, "" | ".")) {
+        if name == ".." {
+            return Err(ErrorKind::PathEscapes);
+        }
+        if !joined.is_empty() {
+            joined.push('/');
+        }
+        joined.push_str(name);
+        if name.len() > MAX_NAME_LEN || joined.len() > MAX_PATH_LEN {
+            return Err(ErrorKind::PathTooLong);
+        }
+    }
+    Ok(joined)
+}
+
+impl TryFrom<Parts> for Location {
+    type Error = Error;
+
+    fn try_from(mut parts: Parts) -> Result<Self> {
+        let path = std::mem::take(&mut parts.path);
+        let snapshot = parts.snapshot.take();
+        let live = Self(Arc::new(parts)).join(path)?;
+        match snapshot {
+            Some(name) => live.in_snapshot(&name),
+            None => Ok(live),
+        }
+    }
+}
+
+impl From<Location> for Parts {
+    fn from(location: Location) -> Self {
+        Arc::unwrap_or_clone(location.0)
+    }
+}
+
+/// `[pool/dataset] path`, which no system call can open (invariant 6).
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "[{}]", self.zfs_name())?;
+        match self.relative_path() {
+            "" => Ok(()),
+            path => write!(f, " {}", path.escape_debug()),
+        }
+    }
+}
+
+impl fmt::Debug for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,284 @@
+//! A consumer's way in.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use camino::Utf8Path;
+
+use super::DiskWatch;
+use super::state::{Shared, State};
+use crate::chain::{Claim, Lease};
+use crate::count::{ClaimTarget, Origin, Voucher};
+use crate::io::Disk;
+use crate::names::{
+    DatasetName, DiskId, ErrorKind, Location, PoolName, Result,
+};
+
+/// One named user of disks, from [`Registry::consumer`](crate::Registry::consumer).
+///
+/// It holds no disk itself, is cheap to clone, and never blocks or does I/O.
+///
+/// ```
+/// # use disk_lease::{DatasetName, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(2).await;
+/// let consumer = sled.registry().consumer("zone-bundles");
+/// for lease in consumer.lease_all(DatasetName::DEBUG) {
+///     let debug = lease.disk().dataset(DatasetName::DEBUG)?;
+///     println!("{debug} has {} entries", debug.root().walk().await?.len());
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Consumer {
+    shared: Arc<Shared>,
+    name: Arc<str>,
+}
+
+/// Leases.
+impl Consumer {
+    pub(super) fn new(shared: &Arc<Shared>, name: &str) -> Self {
+        Self { shared: shared.clone(), name: name.into() }
+    }
+
+    /// The name that inventory shows.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Leases a managed disk. Any other fails with [`ErrorKind::UnknownDisk`],
+    /// [`ErrorKind::Pending`] or [`ErrorKind::Releasing`].
+    #[track_caller]
+    pub fn lease(&self, disk: DiskId) -> Result<Lease> {
+        let origin = self.origin();
+        let lease = self.shared.read().lease(disk, origin);
+        lease.map_err(|kind| kind.during(format!("lease disk {disk}")))
+    }
+
+    /// Like [`lease`](Self::lease), for the disk that has `pool`.
+    #[track_caller]
+    pub fn lease_pool(&self, pool: PoolName) -> Result<Lease> {
+        let (origin, state) = (self.origin(), self.shared.read());
+        let lease = match state.known_disks().find(|disk| disk.pool() == pool) {
+            None => Err(ErrorKind::UnknownDisk),
+            Some(disk) => match state.managed.get(&disk.id()) {
+                Some(managed) if managed.spec != *disk => {
+                    Err(ErrorKind::Releasing)
+                }
+                _ => state.lease(disk.id(), origin),
+            },
+        };
+        lease.map_err(|kind| kind.during(format!("lease pool {pool}")))
+    }
+
+    /// Leases one managed disk that offers `dataset`, taking them in turn. Fails
+    /// with [`ErrorKind::NotMounted`] if there is none.
+    #[track_caller]
+    pub fn lease_any(&self, dataset: DatasetName) -> Result<Lease> {
+        let (origin, state) = (self.origin(), self.shared.read());
+        let disks: Vec<_> = state.offering(&dataset).collect();
+        let turn = self.shared.next_choice.fetch_add(1, Ordering::Relaxed);
+        let choice = turn.checked_rem(disks.len()).ok_or(ErrorKind::NotMounted);
+        choice.and_then(|index| Lease::take(disks[index], origin)).map_err(
+            |kind| {
+                kind.during(format!(
+                    "find a managed disk that offers {dataset}"
+                ))
+            },
+        )
+    }
+
+    /// Leases every managed disk that offers `dataset`, in order of id.
+    #[track_caller]
+    pub fn lease_all(&self, dataset: DatasetName) -> Vec<Lease> {
+        let (origin, state) = (self.origin(), self.shared.read());
+        let disks = state.offering(&dataset);
+        disks
+            .filter_map(|disk| Lease::take(disk, origin.clone()).ok())
+            .collect()
+    }
+
+    /// Follows the set of disks that [`lease_all`](Self::lease_all) would lease.
+    pub fn watch(&self, dataset: DatasetName) -> DiskWatch {
+        DiskWatch::new(&self.shared, dataset)
+    }
+
+    #[track_caller]
+    fn origin(&self) -> Origin {
+        Origin::here(self.name.clone())
+    }
+}
+
+/// Locations.
+impl Consumer {
+    /// The root of a dataset, on any disk that the registry knows.
+    pub fn location(
+        &self,
+        disk: DiskId,
+        dataset: DatasetName,
+    ) -> Result<Location> {
+        let state = self.shared.read();
+        let spec = state.known_disks().find(|spec| spec.id() == disk);
+        let unknown =
+            || ErrorKind::UnknownDisk.during(format!("find disk {disk}"));
+        Ok(Location::root(spec.ok_or_else(unknown)?, dataset))
+    }
+
+    /// Finds an absolute path from outside, such as a zone's root, in the innermost
+    /// offered dataset that has it. The path is not looked up on disk.
+    ///
+    /// Fails with [`ErrorKind::UnmanagedDisk`] for any pool that is not managed,
+    /// known or not, and with [`ErrorKind::NotADisk`] outside the pools. Until
+    /// recovery is finished, every adopted pool counts as managed.
+    pub fn locate(&self, absolute: impl AsRef<Utf8Path>) -> Result<Location> {
+        let (absolute, state) = (absolute.as_ref(), self.shared.read());
+        let not_a_disk = || ErrorKind::NotADisk.of("locate", absolute.as_str());
+        if absolute.iter().any(|name| name == "..") {
+            return Err(ErrorKind::PathEscapes.during("locate a path".into()));
+        }
+        let in_root = absolute.strip_prefix(&state.config.root);
+        let pool = PoolName::containing(in_root.map_err(|_| not_a_disk())?);
+        let adopted = state.adoptions.iter().map(|a| &a.disk);
+        let mut usable =
+            state.managed.values().chain(adopted.filter(|_| !state.recovered));
+        match (usable.find(|disk| disk.spec.pool() == pool), pool) {
+            (None, PoolName::Ramdisk) => Err(not_a_disk()),
+            (None, _) => Err(ErrorKind::UnmanagedDisk
+                .during(format!("locate a path in {pool}"))),
+            (Some(disk), _) => match disk.locate(absolute) {
+                Err(error)
+                    if pool == PoolName::Ramdisk
+                        && error.kind() == ErrorKind::NotMounted =>
+                {
+                    Err(not_a_disk())
+                }
+                located => located,
+            },
+        }
+    }
+}
+
+/// Claims.
+impl Consumer {
+    /// Claims a path without a lease. Its dataset need not be offered yet.
+    ///
+    /// A new claim needs a managed disk; on one that is releasing, a holder can
+    /// still [claim through its lease](crate::LeasedPath::claim). Until recovery is
+    /// finished, any disk that is wanted or adopted will do.
+    #[track_caller]
+    pub fn claim(
+        &self,
+        key: impl AsRef<str>,
+        location: &Location,
+    ) -> Result<Claim> {
+        let target = ClaimTarget { location: location.clone(), has_path: true };
+        self.claim_target(key.as_ref(), target)
+    }
+
+    /// Like [`claim`](Self::claim), for a zvol or a dataset delegated to a zone.
+    #[track_caller]
+    pub fn claim_volume(
+        &self,
+        key: impl AsRef<str>,
+        disk: DiskId,
+        name: DatasetName,
+    ) -> Result<Claim> {
+        let location = self.location(disk, name)?;
+        self.claim_target(
+            key.as_ref(),
+            ClaimTarget { location, has_path: false },
+        )
+    }
+
+    /// A handle to each of this consumer's claims, on every disk.
+    pub fn claims(&self) -> Vec<Claim> {
+        let mut claims = Vec::new();
+        for disk in self.shared.read().adoptions.iter().map(|a| &a.disk) {
+            for (id, key, target) in disk.gate.claims(&self.name) {
+                claims.push(Claim::new(disk, id, key, target));
+            }
+        }
+        claims
+    }
+
+    /// Ends this consumer's claim on `disk` under `key`, and says whether there
+    /// was one.
+    pub fn retract(&self, disk: DiskId, key: impl AsRef<str>) -> bool {
+        let state = self.shared.read();
+        let mut adoptions =
+            state.adoptions.iter().filter(|a| a.spec().id() == disk);
+        let claim = adoptions.find_map(|adoption| {
+            let gate = &adoption.disk.gate;
+            Some((gate.clone(), gate.find_claim(&self.name, key.as_ref())?))
+        });
+        // Letting go may call back into the registry.
+        drop(state);
+        claim.map(|(gate, id)| gate.release(id)).is_some()
+    }
+
+    #[track_caller]
+    fn claim_target(&self, key: &str, target: ClaimTarget) -> Result<Claim> {
+        let origin = self.origin();
+        let claim = |state: &State| {
+            let voucher = match state.recovered {
+                true => Voucher::None,
+                false => Voucher::Recovery,
+            };
+            let disk = state.claimable(&target.location);
+            let disk =
+                disk.map_err(|kind| kind.at("claim", &target.location))?;
+            Claim::take(disk, voucher, origin, key, target.clone())
+        };
+        if let state = self.shared.read()
+            && state.recovered
+        {
+            return claim(&state);
+        }
+        self.shared.update(|state| {
+            state.await_adoption(&target.location);
+            claim(state)
+        })
+    }
+}
+
+impl State {
+    fn lease(&self, id: DiskId, origin: Origin) -> Result<Lease, ErrorKind> {
+        Lease::take(
+            self.managed.get(&id).ok_or_else(|| self.refusal(id))?,
+            origin,
+        )
+    }
+
+    /// The one adoption at `location` that can have holders.
+    fn claimable(&self, location: &Location) -> Result<&Arc<Disk>, ErrorKind> {
+        match self.adoptions.iter().position(|a| location.is_on(a.spec())) {
+            Some(index) if self.ahead_of(index).next().is_none() => {
+                Ok(&self.adoptions[index].disk)
+            }
+            None if self.managed.contains_key(&location.disk()) => {
+                Err(ErrorKind::WrongDisk)
+            }
+            _ => Err(self.refusal(location.disk())),
+        }
+    }
+
+    /// Makes room for claims on a wanted disk that is missing, or not yet adopted,
+    /// though its zones are running.
+    fn await_adoption(&mut self, location: &Location) {
+        let wanted =
+            self.intent.as_ref().and_then(|i| i.disks.get(&location.disk()));
+        if let Some(spec) = wanted.filter(|spec| location.is_on(spec))
+            && !self.recovered
+            && !self.adoptions.iter().any(|a| a.spec().overlaps(spec))
+        {
+            self.add_adoption(spec.clone());
+        }
+    }
+}
+
+impl fmt::Debug for Consumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Consumer({:?})", self.name)
+    }
+}

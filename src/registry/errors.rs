@@ -1,0 +1,122 @@
+//! The errors that the owner sees. A refused call changes nothing.
+
+use std::io;
+
+use super::Blockers;
+use crate::names::{DatasetName, DiskId, DiskIdentity, Generation, PoolName};
+
+/// Why [`use_only_these_disks`](crate::Registry::use_only_these_disks) refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum IntentError {
+    /// The registry has a newer generation.
+    #[error("generation {requested} is older than generation {current}")]
+    Outdated {
+        /// The generation given.
+        requested: Generation,
+        /// The registry's.
+        current: Generation,
+    },
+    /// The registry has this generation, with other disks.
+    #[error("generation {0} was already given, with other disks")]
+    Changed(Generation),
+    /// An id is listed twice, or is an adopted M.2's.
+    #[error("two disks have the id {0}")]
+    DuplicateId(DiskId),
+    /// Two disks have one pool.
+    #[error("disks {} and {} both have the pool {pool}", disks[0], disks[1])]
+    DuplicatePool {
+        /// The pool.
+        pool: PoolName,
+        /// The disks.
+        disks: [DiskId; 2],
+    },
+    /// Two disks, one of which may be an adopted M.2, are the same hardware.
+    #[error("disks {} and {} are both {identity:?}", disks[0], disks[1])]
+    DuplicateHardware {
+        /// The hardware.
+        identity: DiskIdentity,
+        /// The disks.
+        disks: [DiskId; 2],
+    },
+    /// An M.2 or the ramdisk is listed. Those need only adoption.
+    #[error("disk {0} is not a U.2")]
+    NotU2(DiskId),
+    /// More disks are listed than any sled has.
+    #[error("more than {limit} disks are listed")]
+    TooManyDisks {
+        /// The most that may be.
+        limit: usize,
+    },
+}
+
+/// Why the registry refused a fact about a disk or dataset.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum FactError {
+    /// The disk has never been adopted, or is relinquished.
+    #[error("disk {0} is not adopted")]
+    NotAdopted(DiskId),
+    /// The disk shares an id, a pool or hardware with one that is in use, and
+    /// differs in another of them.
+    #[error(
+        "disk {disk} with pool {pool} shares an id, pool or hardware with disk \
+         {other} with pool {other_pool}, which is in use"
+    )]
+    Conflict {
+        /// The disk given.
+        disk: DiskId,
+        /// Its pool.
+        pool: PoolName,
+        /// The disk in use.
+        other: DiskId,
+        /// Its pool.
+        other_pool: PoolName,
+    },
+    /// A dataset that encloses the one offered is withdrawn.
+    #[error("cannot offer a dataset within {0}, which is withdrawn")]
+    ParentWithdrawn(DatasetName),
+    /// A [`Withdrawn`](crate::Withdrawn) for the dataset has not been dropped.
+    #[error("cannot offer {0} while a proof of its withdrawal is held")]
+    ProofHeld(DatasetName),
+}
+
+/// Why a [`Release`](crate::Release) or [`Withdrawal`](crate::Withdrawal) gave no
+/// proof.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ReleaseError {
+    /// The deadline passed. Waiting again is fine.
+    #[error("still in use:\n{0}")]
+    TimedOut(Blockers),
+    /// The disk's id, pool or hardware is managed again, or the dataset is offered
+    /// again.
+    #[error("it has been put back into use")]
+    BackInUse,
+    /// The registry has dropped its record, to make room for newer ones.
+    #[error("its record has been dropped")]
+    Forgotten,
+}
+
+impl From<IntentError> for io::Error {
+    fn from(error: IntentError) -> Self {
+        Self::new(io::ErrorKind::InvalidInput, error)
+    }
+}
+
+impl From<FactError> for io::Error {
+    fn from(error: FactError) -> Self {
+        Self::other(error)
+    }
+}
+
+impl From<ReleaseError> for io::Error {
+    fn from(error: ReleaseError) -> Self {
+        match error {
+            ReleaseError::TimedOut(_) => {
+                Self::new(io::ErrorKind::TimedOut, error)
+            }
+            _ => Self::other(error),
+        }
+    }
+}
