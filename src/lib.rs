@@ -75,6 +75,9 @@ mod registry;
 #[cfg(feature = "testing")]
 pub mod testing;
 
+#[cfg(test)]
+mod interleavings;
+
 pub use chain::{
     Async, Blocking, BlockingTask, Claim, Dataset, DirEntry, FileAccess, Lease,
     LeasedChild, LeasedCommand, LeasedFile, LeasedPath, ManagedDisk, Mode, Op,

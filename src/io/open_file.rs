@@ -1,9 +1,9 @@
 //! An open file's descriptor, shared by its handle, its jobs and the fence.
 
+use crate::sync::atomic::{AtomicBool, Ordering};
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use rustix::buffer::spare_capacity;

@@ -4,8 +4,8 @@
 //! file, and any operation can find it, even after a rename. One that needs the
 //! bytes writes them out itself and never waits for a queued job.
 
+use crate::sync::atomic::{AtomicU64, Ordering};
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::task::Waker;
 
