@@ -1,0 +1,109 @@
+//! Times contenders in turn, so that drift in the machine affects each alike.
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use rustix::time::{ClockId, clock_gettime};
+use tokio::runtime::Runtime;
+
+const ROUNDS: usize = 15;
+
+pub static RUNTIME: LazyLock<Runtime> =
+    LazyLock::new(|| Runtime::new().unwrap());
+
+/// A name, and work that repeats itself the given number of times.
+pub type Contender<'a> = (&'a str, &'a dyn Fn(u32));
+
+/// A contender that runs in a task, as sled-agent's consumers do.
+macro_rules! task {
+    ($name:literal, $work:expr) => {
+        ($name, &move |times| {
+            let runtime = &$crate::harness::RUNTIME;
+            let task = runtime.spawn(async move {
+                for _ in 0..times {
+                    std::hint::black_box(&$work);
+                }
+                std::io::Result::Ok(())
+            });
+            runtime.block_on(task).unwrap().unwrap();
+        })
+    };
+}
+
+/// A contender that runs on the calling thread.
+macro_rules! here {
+    ($name:literal, $work:expr) => {
+        ($name, &|times| {
+            let mut repeats = 0..times;
+            let done = repeats.try_for_each(|_| {
+                std::hint::black_box(&$work);
+                std::io::Result::Ok(())
+            });
+            done.unwrap();
+        })
+    };
+}
+
+pub fn is_selected(name: &str) -> bool {
+    let mut filters =
+        std::env::args().skip(1).filter(|arg| !arg.starts_with('-'));
+    filters.next().is_none_or(|filter| name.contains(&filter))
+}
+
+pub fn row(
+    name: &str,
+    times: u32,
+    contenders: &[Contender<'_>],
+) -> Option<f64> {
+    row_with_reset(name, times, &|| (), contenders)
+}
+
+/// Prints each contender's median wall and CPU time, and how many times as fast as
+/// each other the first is. Gives that ratio for the second.
+pub fn row_with_reset(
+    name: &str,
+    times: u32,
+    reset: &dyn Fn(),
+    contenders: &[Contender<'_>],
+) -> Option<f64> {
+    if !is_selected(name) {
+        return None;
+    }
+    let mut samples = vec![(Vec::new(), Vec::new()); contenders.len()];
+    for round in 0..ROUNDS {
+        for turn in 0..contenders.len() {
+            let index = (round + turn) % contenders.len();
+            reset();
+            let (wall, cpu) = (Instant::now(), cpu_time());
+            (contenders[index].1)(times);
+            samples[index].0.push(wall.elapsed() / times);
+            samples[index].1.push((cpu_time() - cpu) / times);
+        }
+    }
+    let medians: Vec<_> = samples
+        .into_iter()
+        .map(|(wall, cpu)| (median(wall), median(cpu)))
+        .collect();
+    let ratio = |wall: Duration| wall.div_duration_f64(medians[0].0);
+    print!("| {name} |");
+    for (index, ((label, _), (wall, cpu))) in
+        contenders.iter().zip(&medians).enumerate()
+    {
+        print!(" {label} {wall:.1?} (CPU {cpu:.1?})");
+        if index > 0 {
+            print!(" {:.2}x", ratio(*wall));
+        }
+        print!(" |");
+    }
+    println!();
+    medians.get(1).map(|(wall, _)| ratio(*wall))
+}
+
+pub fn median(mut samples: Vec<Duration>) -> Duration {
+    samples.sort();
+    samples[samples.len() / 2]
+}
+
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap()
+}
