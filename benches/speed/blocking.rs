@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 
+use disk_lease::{DiskId, DiskSpec, Registry, RegistryConfig};
 use rustix::fs::OFlags;
 
 use crate::checked::Dir;
@@ -171,7 +172,37 @@ pub fn run(f: &Fixture) {
             here!("std", std_replace(f, bytes)?),
         ],
     );
+    mount_check().unwrap();
     println!();
+}
+
+/// The other rows use plain directories, so that they need no root. `/dev/shm` is a
+/// mount that any user has, and here it is the dataset `shm` of a pool at `/dev`.
+fn mount_check() -> io::Result<()> {
+    let log = slog::Logger::root(slog::Discard, slog::o!());
+    let lease = |require_mounts| {
+        let config = RegistryConfig {
+            root: "/dev".into(),
+            require_mounts,
+            ..Default::default()
+        };
+        let registry = Registry::new(&log, config)?;
+        registry.adopt(DiskSpec::ramdisk())?;
+        registry.offer_dataset(DiskId::RAMDISK, "shm".parse()?)?;
+        io::Result::Ok(registry.consumer("bench").lease(DiskId::RAMDISK)?)
+    };
+    let (checked, plain) = (lease(true)?, lease(false)?);
+    let checked = checked.disk().blocking().dataset("shm".parse()?)?.root();
+    let plain = plain.disk().blocking().dataset("shm".parse()?)?.root();
+    row(
+        "blocking metadata with the mount check",
+        10_000,
+        &[
+            here!("required", checked.metadata()?),
+            here!("not required", plain.metadata()?),
+        ],
+    );
+    Ok(())
 }
 
 fn drain(mut file: impl Read, piece: usize) -> io::Result<()> {

@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use disk_lease::testing::TestSled;
-use disk_lease::{Audit, DatasetName};
+use disk_lease::{Audit, DatasetName, Generation};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -119,18 +119,21 @@ fn audit() -> io::Result<()> {
     let bystanders: Vec<_> =
         (0..200).map(|_| bystander(&sled)).collect::<io::Result<_>>()?;
 
-    // Adopting a disk that is not wanted releases it, and so audits it.
-    let audit_of =
-        |id| {
-            sled.registry().adopt(sled.spec(id))?;
-            let release = sled.registry().release(id).unwrap();
-            io::Result::Ok(RUNTIME.block_on(
-                release.relinquished_within(Duration::from_secs(30)),
-            )?)
-        };
+    let next_generation =
+        || Generation(sled.registry().inventory().generation.unwrap().0 + 1);
+    let audit_of = |id| {
+        RUNTIME.block_on(async {
+            sled.registry()
+                .use_only_these_disks(next_generation(), [sled.spec(id)])?;
+            let release = &sled
+                .registry()
+                .use_only_these_disks(next_generation(), [])?[0];
+            io::Result::Ok(
+                release.relinquished_within(Duration::from_secs(30)).await?,
+            )
+        })
+    };
     for (id, how) in [(mounted, "by device"), (plain, "by path")] {
-        RUNTIME.block_on(sled.expunge(id));
-        audit_of(id)?;
         row(
             &format!("{AUDIT}, {how}"),
             1,

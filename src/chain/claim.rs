@@ -13,9 +13,10 @@ use crate::names::{ErrorKind, Location, Result};
 /// A record that the kernel, another program or unported code uses a disk. It is
 /// the only source of a real path.
 ///
-/// Take one before the use starts, and [`retract`](Self::retract) it once the use
-/// is known to have ended. **Dropping this handle does not end the claim**, and
-/// neither does a panic or a fence, so a zone that fails to halt keeps its disk.
+/// Take one before the use starts, and [`retract`](Self::retract) it once the
+/// use is known to have ended, or never to have begun. **Dropping this handle
+/// does not end the claim**, and neither does a panic or a fence, so a zone
+/// that fails to halt keeps its disk.
 ///
 /// A claim is named by its consumer, its disk and a key. Taking it again gives
 /// another handle to the same claim, and a [`Consumer`](crate::Consumer) can list
@@ -109,7 +110,7 @@ impl Claim {
 
     /// Whether [`release_requested`](Self::release_requested) would return now.
     pub fn is_release_requested(&self) -> bool {
-        self.disk.gate.is_requested(self.id, Some(self.location.dataset()))
+        self.disk.gate.is_requested(self.id, None)
     }
 
     /// Returns once the owner wants the disk back or has withdrawn the claimed
@@ -117,7 +118,7 @@ impl Claim {
     ///
     /// Cancel-safe.
     pub async fn release_requested(&self) {
-        self.disk.gate.requested(self.id, Some(self.location.dataset())).await;
+        self.disk.gate.requested(self.id, None).await;
     }
 
     /// Ends the claim. If it has ended already, this does nothing, even to a

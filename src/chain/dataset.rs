@@ -75,6 +75,12 @@ impl<'lease, M: Mode> Dataset<'lease, M> {
         self.root.claim(key)
     }
 
+    /// Whether [`release_requested`](Self::release_requested) would return now.
+    pub fn is_release_requested(&self) -> bool {
+        let Lease { disk, id } = self.disk().lease;
+        disk.gate.is_requested(*id, Some(self.name()))
+    }
+
     /// Returns once the dataset is withdrawn or the owner wants its disk back.
     ///
     /// Cancel-safe.

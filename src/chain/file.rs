@@ -27,7 +27,7 @@ impl FileAccess for Writable {}
 /// An open file, which must be closed or dropped before its [`Lease`] is.
 ///
 /// It has tokio's I/O traits, or in [`Blocking`] mode std's, and needs no
-/// `BufReader` or `BufWriter`.
+/// `BufReader` or `BufWriter`. [`Mode`] explains its methods' return types.
 ///
 /// Bytes that a write accepts get written even if the file is then dropped, but
 /// only `flush`, [`sync_all`](Self::sync_all) and [`close`](Self::close) tell you
@@ -125,9 +125,21 @@ impl<A: FileAccess> LeasedFile<'_, A> {
 }
 
 impl<A: FileAccess, M: Mode> OwnedFile<A, M> {
-    /// The file's lease, to hear a release request from.
+    /// The file's lease.
     pub fn lease(&self) -> &Lease {
         &self.lease
+    }
+
+    /// Returns once the file's dataset is withdrawn or the owner wants its disk
+    /// back. The future does not borrow the file, or hold the disk.
+    ///
+    /// Cancel-safe.
+    pub fn release_requested(
+        &self,
+    ) -> impl Future<Output = ()> + Send + use<A, M> {
+        let (gate, id) = (self.lease.disk.gate.clone(), self.lease.id);
+        let location = self.location();
+        async move { gate.requested(id, Some(location.dataset())).await }
     }
 
     /// Like [`LeasedFile::close`].

@@ -50,13 +50,25 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
     ///
     /// Unlike other operations, a large copy stops partway if it is cancelled.
     pub fn copy(&self, to: &LeasedPath<'lease, M>) -> M::Output<'lease, u64> {
-        let head = self.run("copy from", Order::Reads, copy::read_head);
-        let to = to.clone();
+        let (from, to) = (self.clone(), to.clone());
         M::deliver(async move {
-            let head = head.await?;
-            let write = |to: &Access| copy::write_head(to, head);
-            let rest = to.run("copy to", Order::Changes, write).await?;
-            rest.finish(runner::<M>()).await
+            let (rest, source) = if from.location.disk() == to.location.disk() {
+                // One disk's threads can do both halves, for one hand-off.
+                let target = to.admit("copy to")?;
+                let order = |from| Order::Copies { from, to: to.location };
+                from.run("copy from", order, move |from| {
+                    let (head, source) = copy::read_head(from)?;
+                    Ok((target.within(|to| copy::write_head(to, head)), source))
+                })
+                .await?
+            } else {
+                let (head, source) = from
+                    .run("copy from", Order::Reads, copy::read_head)
+                    .await?;
+                let write = |to: &Access| copy::write_head(to, head);
+                (to.run("copy to", Order::Changes, write).await, source)
+            };
+            rest?.finish(source, runner::<M>()).await
         })
     }
 }

@@ -34,8 +34,12 @@ impl Datasets {
         offered.ok_or(ErrorKind::NotMounted)
     }
 
+    pub(super) fn forget_withdrawal(&mut self, name: &DatasetName) {
+        self.withdrawn.remove(name);
+    }
+
     pub(super) fn offer(&mut self, name: DatasetName) {
-        self.withdrawn.remove(&name);
+        self.forget_withdrawal(&name);
         self.offered.insert(name);
     }
 

@@ -111,6 +111,10 @@ impl Gate {
         self.requested.notify_waiters();
     }
 
+    pub(crate) fn forget_withdrawal(&self, name: &DatasetName) {
+        self.lock().datasets.forget_withdrawal(name);
+    }
+
     pub(crate) fn offers(&self, name: &DatasetName) -> bool {
         self.lock().datasets.offered().contains(name)
     }
@@ -203,7 +207,8 @@ impl Gate {
                 HolderKind::Claim { target: held, .. } if held == target);
             return if same { Ok(id) } else { Err(ErrorKind::ClaimConflict) };
         }
-        let withdrawn = count.datasets.is_withdrawn(target.location.dataset());
+        let dataset = target.location.innermost_dataset();
+        let withdrawn = count.datasets.is_withdrawn(&dataset);
         match (voucher, count.phase) {
             (Voucher::Recovery, _) => {}
             (_, Phase::Fenced) => return Err(ErrorKind::Fenced),
@@ -215,7 +220,8 @@ impl Gate {
             _ => {}
         }
         let (key, target) = (key.to_owned(), target.clone());
-        let id = count.insert(origin, Some(HolderKind::Claim { key, target }));
+        let id = count
+            .insert(origin, Some(HolderKind::Claim { key, target, dataset }));
         count.claims.insert(name, id);
         Ok(id)
     }
@@ -228,7 +234,7 @@ impl Gate {
         let from = count.claims.range((consumer.clone(), String::new())..);
         let own = from.take_while(|((owner, _), _)| owner == consumer);
         own.filter_map(|(_, &id)| match count.holders[id.slot].kind() {
-            HolderKind::Claim { key, target } => {
+            HolderKind::Claim { key, target, .. } => {
                 Some((id, key.clone(), target.clone()))
             }
             _ => None,
@@ -305,7 +311,8 @@ impl Gate {
         }
     }
 
-    /// Whether the holder should let go of the disk, or of `dataset`.
+    /// Whether the holder should let go of the disk, of what it claims, or of
+    /// `dataset`.
     pub(crate) fn is_requested(
         &self,
         id: HolderId,
@@ -314,7 +321,10 @@ impl Gate {
         let mut count = self.lock();
         count.phase >= Phase::Draining
             || count.held(id).is_none()
-            || dataset.is_some_and(|name| count.datasets.is_withdrawn(name))
+            || dataset
+                .into_iter()
+                .chain(count.holders[id.slot].datasets())
+                .any(|name| count.datasets.is_withdrawn(name))
     }
 
     pub(crate) async fn requested(

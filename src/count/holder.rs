@@ -39,7 +39,7 @@ pub(crate) struct ClaimTarget {
 
 pub(super) enum HolderKind {
     Lease,
-    Claim { key: String, target: ClaimTarget },
+    Claim { key: String, target: ClaimTarget, dataset: DatasetName },
     Command { program: String, pid: Option<u32>, datasets: Vec<DatasetName> },
 }
 
@@ -63,9 +63,7 @@ impl HolderRecord {
     pub(super) fn datasets(&self) -> &[DatasetName] {
         match self.kind() {
             HolderKind::Lease => &[],
-            HolderKind::Claim { target, .. } => {
-                std::slice::from_ref(target.location.dataset())
-            }
+            HolderKind::Claim { dataset, .. } => std::slice::from_ref(dataset),
             HolderKind::Command { datasets, .. } => datasets,
         }
     }

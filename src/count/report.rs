@@ -160,7 +160,7 @@ impl Gate {
                         operations,
                     }
                 }
-                HolderKind::Claim { key, target } => {
+                HolderKind::Claim { key, target, .. } => {
                     let (key, location) =
                         (key.clone(), target.location.clone());
                     Holder::Claim { consumer, key, location, call_site, age }

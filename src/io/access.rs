@@ -43,8 +43,8 @@ impl Access {
         order: Order,
         work: impl FnOnce(&Self) -> Result<T, Fault> + Send + 'static,
     ) -> Job<T> {
-        let read_only = order.changed().any(|path| path.snapshot().is_some());
-        Job::start(disk, runner, order, move || self.finish(read_only, work))
+        let changes = order.changed().any(|path| *path == self.location);
+        Job::start(disk, runner, order, move || self.finish(changes, work))
     }
 
     /// Runs a change on this thread, so that it can borrow from the caller.
@@ -53,17 +53,26 @@ impl Access {
         work: impl FnOnce(&Self) -> Result<(), Fault>,
     ) -> Result<()> {
         self.disk.io.await_turn(&Order::Changes(self.location.clone()));
-        let read_only = self.location.snapshot().is_some();
-        self.finish(read_only, work)
+        self.within(work)
+    }
+
+    /// Runs a change as part of a job that is already ordered for it.
+    pub(crate) fn within<T>(
+        self,
+        work: impl FnOnce(&Self) -> Result<T, Fault>,
+    ) -> Result<T> {
+        self.finish(true, work)
     }
 
     fn finish<T>(
         self,
-        read_only: bool,
+        changes: bool,
         work: impl FnOnce(&Self) -> Result<T, Fault>,
     ) -> Result<T> {
-        let result =
-            if read_only { Err(Errno::ROFS.into()) } else { work(&self) };
+        let result = match changes && self.location.snapshot().is_some() {
+            true => Err(Errno::ROFS.into()),
+            false => work(&self),
+        };
         result.map_err(|fault| fault.at(self.action, &self.location))
     }
 
@@ -72,11 +81,6 @@ impl Access {
     pub(super) fn root(&self) -> Result<Dir, Fault> {
         let mut dir = if_exists(self.dataset_directory())?
             .ok_or(ErrorKind::NotMounted)?;
-        if self.disk.requires_mounts
-            && Stat::at(&dir.fd, c"..")?.shares_mount(&dir.stat)
-        {
-            return Err(ErrorKind::NotMounted.into());
-        }
         if dir.stat.is_mount_root {
             self.remember_mount(&dir.stat);
         }
@@ -98,13 +102,26 @@ impl Access {
     }
 
     fn dataset_directory(&self) -> Result<Dir, Fault> {
-        let (offered, nested) =
-            self.location.dataset().as_str().split_at(self.offered_len);
-        let offered = [self.disk.directory.as_str(), "/", offered].concat();
-        let mut nested = nested.split('/').skip(1);
-        nested.try_fold(Dir::open(CWD, offered.as_str())?, |dir, name| {
-            Dir::open(&dir.fd, name)
-        })
+        let name = self.location.dataset().as_str();
+        // Only the parent that a directory was opened from can show that it is a mount
+        // point: `..` would follow a mount made since.
+        let parent_len = name.rfind('/').unwrap_or(0);
+        let (trusted, rest) = name.split_at(match self.disk.requires_mounts {
+            true => self.offered_len.min(parent_len),
+            false => self.offered_len,
+        });
+        let trusted = [self.disk.directory.as_str(), "/", trusted].concat();
+        let mut dir = Dir::open(CWD, trusted.as_str())?;
+        let mut is_mounted = false;
+        for name in rest.split('/').filter(|name| !name.is_empty()) {
+            let child = Dir::open(&dir.fd, name)?;
+            is_mounted = !child.stat.shares_mount(&dir.stat);
+            dir = child;
+        }
+        match is_mounted || !self.disk.requires_mounts {
+            true => Ok(dir),
+            false => Err(ErrorKind::NotMounted.into()),
+        }
     }
 
     /// The location itself, as a directory.

@@ -16,25 +16,28 @@ use crate::names::{ErrorKind, Fault, Result};
 pub(crate) struct Head {
     bytes: Vec<u8>,
     stat: Stat,
-    rest: Option<FileHandle>,
+    is_whole: bool,
 }
 
-/// How far a copy has come, and its source and destination if there is more.
+/// The source, if there is more to read. It never travels to the destination's
+/// threads, where a hung disk would keep it open.
+pub(crate) type Source = Option<FileHandle>;
+
+/// How far a copy has come, and its destination if there is more to write.
 pub(crate) struct Rest {
     copied: u64,
-    files: Option<(FileHandle, FileHandle)>,
+    to: Option<FileHandle>,
 }
 
-pub(crate) fn read_head(from: &Access) -> Result<Head, Fault> {
+pub(crate) fn read_head(from: &Access) -> Result<(Head, Source), Fault> {
     let (file, stat) = open_regular(from, OFlags::RDONLY)?;
     from.disk.write_queues.settle(stat.id);
     let size = stat.metadata.len().saturating_add(1).min(MAX_CHUNK as u64);
     let mut bytes = Vec::with_capacity(size as usize);
-    let rest = match fill(&file, 0, &mut bytes)? {
-        true => None,
-        false => Some(OpenFile::count(from, file, &stat, false, None)?),
-    };
-    Ok(Head { bytes, stat, rest })
+    let is_whole = fill(&file, 0, &mut bytes)?;
+    let source =
+        (!is_whole).then(|| OpenFile::count(from, file, &stat, false, None));
+    Ok((Head { bytes, stat, is_whole }, source.transpose()?))
 }
 
 pub(crate) fn write_head(to: &Access, head: Head) -> Result<Rest, Fault> {
@@ -52,20 +55,20 @@ pub(crate) fn write_head(to: &Access, head: Head) -> Result<Rest, Fault> {
     let written = file.write_all(&head.bytes);
     to.disk.write_queues.note_change(stat.id);
     written?;
-    let files = match head.rest {
-        Some(from) => {
-            Some((from, OpenFile::count(to, file, &stat, false, None)?))
-        }
-        None => None,
-    };
-    Ok(Rest { copied: head.bytes.len() as u64, files })
+    let to =
+        (!head.is_whole).then(|| OpenFile::count(to, file, &stat, false, None));
+    Ok(Rest { copied: head.bytes.len() as u64, to: to.transpose()? })
 }
 
 impl Rest {
     /// Reads each chunk while the one before it is written.
-    pub(crate) async fn finish(self, runner: Runner) -> Result<u64> {
+    pub(crate) async fn finish(
+        self,
+        from: Source,
+        runner: Runner,
+    ) -> Result<u64> {
         let mut copied = self.copied;
-        let Some((from, to)) = self.files else { return Ok(copied) };
+        let Some((from, to)) = from.zip(self.to) else { return Ok(copied) };
         let (from, to) = (from.run_by(runner), to.run_by(runner));
         let read =
             |at, spare| Chunk::read(&from.file, runner, at, MAX_CHUNK, spare);
@@ -82,10 +85,9 @@ impl Rest {
                 None => break,
             }
         }
-        let (source_closed, destination_closed) = (from.close(), to.close());
         // Everything was read, so a fence on the source no longer matters.
-        _ = source_closed.await;
-        destination_closed.await.map(|()| copied)
+        _ = from.close().await;
+        to.close().await.map(|()| copied)
     }
 }
 

@@ -18,11 +18,14 @@ use crate::count::{Revoke, Ticket};
 use crate::names::{Error, ErrorKind, Fault, Location, Result};
 use crate::sync::Mutex;
 
+const SMALL_FILE: u64 = 64 * 1024;
+
 pub(crate) struct OpenFile {
     pub(super) disk: Arc<Disk>,
     pub(super) location: Location,
     pub(super) queue: Arc<WriteQueue>,
     pub(super) appends: bool,
+    len_at_open: u64,
     /// Discarding a staged file changes its directory.
     close_order: Order,
     /// Held across system calls, so never taken on a runtime's thread.
@@ -55,6 +58,7 @@ impl OpenFile {
             location: access.location.clone(),
             queue: access.disk.write_queues.for_file(stat.id),
             appends,
+            len_at_open: stat.metadata.len(),
             close_order: directory.map_or(Order::Any, Order::Changes),
             descriptor: Mutex::new(None),
             failure: OnceLock::new(),
@@ -78,6 +82,15 @@ impl OpenFile {
             Err(ErrorKind::Fenced.at(action, &self.location))
         } else {
             Ok(())
+        }
+    }
+
+    /// How much to read at `offset` before knowing what the caller wants. A small
+    /// file is usually read whole, and one byte more finds its end.
+    pub(super) fn first_read(&self, offset: u64) -> usize {
+        match (offset, self.len_at_open) {
+            (0, len @ ..=SMALL_FILE) => len as usize + 1,
+            _ => 0,
         }
     }
 

@@ -12,6 +12,10 @@ pub(crate) enum Order {
     Reads(Location),
     Changes(Location),
     Renames(Location, Location),
+    Copies {
+        from: Location,
+        to: Location,
+    },
     /// After every job accepted before it.
     Last,
 }
@@ -19,7 +23,9 @@ pub(crate) enum Order {
 impl Order {
     pub(super) fn changed(&self) -> impl Iterator<Item = &Location> {
         let changed = match self {
-            Self::Changes(path) => [Some(path), None],
+            Self::Changes(path) | Self::Copies { to: path, .. } => {
+                [Some(path), None]
+            }
             Self::Renames(from, to) => [Some(from), Some(to)],
             Self::Any | Self::Reads(_) | Self::Last => [None, None],
         };
@@ -27,15 +33,17 @@ impl Order {
     }
 
     pub(super) fn follows(&self, earlier: &Self) -> bool {
-        match self {
-            Self::Last => true,
+        let read = match self {
+            Self::Last => return true,
+            Self::Reads(path) | Self::Copies { from: path, .. } => Some(path),
+            _ => None,
+        };
+        earlier.changed().any(|changed| {
             // A listing does not wait for changes below it, which may be long.
-            Self::Reads(path) => earlier.changed().any(|e| path.is_within(e)),
-            _ => self.changed().any(|path| {
-                earlier
-                    .changed()
-                    .any(|e| path.is_within(e) || e.is_within(path))
-            }),
-        }
+            read.is_some_and(|path| path.is_within(changed))
+                || self.changed().any(|path| {
+                    path.is_within(changed) || changed.is_within(path)
+                })
+        })
     }
 }

@@ -121,7 +121,11 @@ impl ReadAhead {
                         _ => Reason::Asked,
                     };
                     let spare = std::mem::take(&mut self.current).bytes;
-                    let size = chunk_size(runner, self.run_len, wanted);
+                    let size = chunk_size(
+                        runner,
+                        self.run_len,
+                        wanted.max(file.first_read(offset)),
+                    );
                     Fetch::start(file, runner, reason, offset, size, spare)
                 }
             };

@@ -8,6 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::{Error, ErrorKind};
+
 /// The control plane's id for a U.2, or the pool's for an M.2, which has none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -73,6 +75,19 @@ impl PoolName {
     }
 }
 
+impl FromStr for PoolName {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        match name.split_once('_').map(|(kind, id)| (kind, id.parse())) {
+            Some(("oxp", Ok(id))) => Ok(Self::External(id)),
+            Some(("oxi", Ok(id))) => Ok(Self::Internal(id)),
+            _ if name == "rpool" => Ok(Self::Ramdisk),
+            _ => Err(ErrorKind::NotADisk.of("find the pool", name)),
+        }
+    }
+}
+
 impl fmt::Display for PoolName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -109,6 +124,16 @@ impl DiskSpec {
         Self { id, pool: PoolName::External(pool), identity: Some(identity) }
     }
 
+    /// A U.2's pool that was found on the sled, and that no ledger names. It goes
+    /// by its pool's id. Adopt it, so that it is released like any unwanted disk.
+    pub fn stray_u2(pool: Uuid) -> Self {
+        Self {
+            id: DiskId(pool),
+            pool: PoolName::External(pool),
+            identity: None,
+        }
+    }
+
     /// An M.2, which can be leased once it is adopted.
     pub fn m2(pool: Uuid, identity: DiskIdentity) -> Self {
         let (id, pool) = (DiskId(pool), PoolName::Internal(pool));
@@ -130,7 +155,7 @@ impl DiskSpec {
         self.pool
     }
 
-    /// The disk's hardware. The ramdisk has none.
+    /// The disk's hardware. The ramdisk and a stray pool have none.
     pub fn identity(&self) -> Option<&DiskIdentity> {
         self.identity.as_ref()
     }
@@ -139,11 +164,12 @@ impl DiskSpec {
         matches!(self.pool, PoolName::External(_))
     }
 
-    /// Whether the two share a name, and so cannot be in use at once.
-    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+    /// Whether the two share an id, a pool or hardware, and so cannot be in use
+    /// at once.
+    pub fn overlaps(&self, other: &Self) -> bool {
         self.id == other.id
             || self.pool == other.pool
-            || self.identity == other.identity
+            || (self.identity.is_some() && self.identity == other.identity)
     }
 }
 

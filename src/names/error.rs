@@ -40,10 +40,13 @@ pub enum ErrorKind {
     /// The owner has not offered the dataset, or nothing is mounted there.
     #[error("the dataset is not mounted")]
     NotMounted,
-    /// An absolute path is on a disk that is not managed.
+    /// No managed disk offers the dataset.
+    #[error("no managed disk offers it")]
+    NotOffered,
+    /// A path or name from outside is on a disk that is not managed.
     #[error("it is on a disk that is not managed")]
     UnmanagedDisk,
-    /// An absolute path is not on any disk's pool.
+    /// A path or name from outside is not on any disk's pool.
     #[error("it is not on a disk")]
     NotADisk,
     /// A location is not on the leased disk.

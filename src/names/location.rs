@@ -134,7 +134,25 @@ impl Location {
 
     /// Whether this is `outer` or is below it in the same dataset.
     pub(crate) fn is_within(&self, outer: &Self) -> bool {
-        self.0.path.starts_with(&outer.0.path) && self.shares_dataset(outer)
+        let (path, outer_path) = (self.relative_path(), outer.relative_path());
+        let is_below = |rest: &str| {
+            rest.is_empty() || outer_path.is_empty() || rest.starts_with('/')
+        };
+        path.strip_prefix(outer_path).is_some_and(is_below)
+            && self.shares_dataset(outer)
+    }
+
+    /// The innermost dataset that the real path could lead into, since any of its
+    /// directories may be a nested dataset's mount point.
+    pub(crate) fn innermost_dataset(&self) -> DatasetName {
+        let mut dataset = self.dataset().clone();
+        for name in self.0.path.iter().filter(|_| self.snapshot().is_none()) {
+            match dataset.child(name) {
+                Ok(child) => dataset = child,
+                Err(_) => break,
+            }
+        }
+        dataset
     }
 
     /// The name that `zfs` knows the dataset or snapshot by.

@@ -73,23 +73,22 @@ impl Consumer {
     }
 
     /// Leases one managed disk that offers `dataset`, taking them in turn. Fails
-    /// with [`ErrorKind::NotMounted`] if there is none.
+    /// with [`ErrorKind::NotOffered`] if there is none.
     #[track_caller]
     pub fn lease_any(&self, dataset: DatasetName) -> Result<Lease> {
         let (origin, state) = (self.origin(), self.shared.read());
         let disks: Vec<_> = state.offering(&dataset).collect();
         let turn = self.shared.next_choice.fetch_add(1, Ordering::Relaxed);
-        let choice = turn.checked_rem(disks.len()).ok_or(ErrorKind::NotMounted);
-        choice.and_then(|index| Lease::take(disks[index], origin)).map_err(
-            |kind| {
-                kind.during(format!(
-                    "find a managed disk that offers {dataset}"
-                ))
-            },
-        )
+        let choice = turn.checked_rem(disks.len()).ok_or(ErrorKind::NotOffered);
+        choice
+            .and_then(|index| Lease::take(disks[index], origin))
+            .map_err(|kind| kind.during(format!("lease a disk for {dataset}")))
     }
 
     /// Leases every managed disk that offers `dataset`, in order of id.
+    ///
+    /// For slow work, take the leases by value and skip any whose release has been
+    /// requested, so that one disk is not held while you work on another.
     #[track_caller]
     pub fn lease_all(&self, dataset: DatasetName) -> Vec<Lease> {
         let (origin, state) = (self.origin(), self.shared.read());
@@ -139,22 +138,34 @@ impl Consumer {
         }
         let in_root = absolute.strip_prefix(&state.config.root);
         let pool = PoolName::containing(in_root.map_err(|_| not_a_disk())?);
-        let adopted = state.adoptions.iter().map(|a| &a.disk);
-        let mut usable =
-            state.managed.values().chain(adopted.filter(|_| !state.recovered));
-        match (usable.find(|disk| disk.spec.pool() == pool), pool) {
-            (None, PoolName::Ramdisk) => Err(not_a_disk()),
-            (None, _) => Err(ErrorKind::UnmanagedDisk
-                .during(format!("locate a path in {pool}"))),
-            (Some(disk), _) => match disk.locate(absolute) {
-                Err(error)
-                    if pool == PoolName::Ramdisk
-                        && error.kind() == ErrorKind::NotMounted =>
-                {
-                    Err(not_a_disk())
-                }
-                located => located,
-            },
+        let unmanaged =
+            |kind: ErrorKind| kind.during(format!("locate a path in {pool}"));
+        let located = state
+            .findable(pool)
+            .map_err(unmanaged)
+            .and_then(|disk| disk.locate(absolute));
+        // Most of the root is no dataset of the ramdisk's.
+        located.map_err(|error| match (pool, error.kind()) {
+            (
+                PoolName::Ramdisk,
+                ErrorKind::UnmanagedDisk | ErrorKind::NotMounted,
+            ) => not_a_disk(),
+            _ => error,
+        })
+    }
+
+    /// Like [`locate`](Self::locate), for the name that `zfs` knows a dataset, zvol or
+    /// snapshot by. It need not be offered.
+    pub fn locate_dataset(&self, zfs_name: &str) -> Result<Location> {
+        let refuse = |kind: ErrorKind| kind.of("locate the dataset", zfs_name);
+        let (pool, name) = zfs_name.split_once('/').unwrap_or((zfs_name, ""));
+        let state = self.shared.read();
+        let disk = state.findable(pool.parse()?).map_err(refuse)?;
+        match name.split_once('@') {
+            Some((name, snapshot)) => {
+                disk.root(name.parse()?).in_snapshot(snapshot)
+            }
+            None => Ok(disk.root(name.parse()?)),
         }
     }
 }
@@ -181,14 +192,10 @@ impl Consumer {
     pub fn claim_volume(
         &self,
         key: impl AsRef<str>,
-        disk: DiskId,
-        name: DatasetName,
+        volume: &Location,
     ) -> Result<Claim> {
-        let location = self.location(disk, name)?;
-        self.claim_target(
-            key.as_ref(),
-            ClaimTarget { location, has_path: false },
-        )
+        let target = ClaimTarget { location: volume.clone(), has_path: false };
+        self.claim_target(key.as_ref(), target)
     }
 
     /// A handle to each of this consumer's claims, on every disk.
@@ -248,6 +255,15 @@ impl State {
             self.managed.get(&id).ok_or_else(|| self.refusal(id))?,
             origin,
         )
+    }
+
+    fn findable(&self, pool: PoolName) -> Result<&Arc<Disk>, ErrorKind> {
+        let recovering = self.adoptions.iter().filter(|_| !self.recovered);
+        let mut disks =
+            self.managed.values().chain(recovering.map(|a| &a.disk));
+        disks
+            .find(|disk| disk.spec.pool() == pool)
+            .ok_or(ErrorKind::UnmanagedDisk)
     }
 
     /// The one adoption at `location` that can have holders.

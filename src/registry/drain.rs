@@ -32,6 +32,8 @@ pub(super) enum Stage {
         audit: AuditReport,
         at: SystemTime,
         proofs: usize,
+        /// The dataset is gone, so the last proof takes the record with it.
+        destroyed: bool,
         /// Why there will be no more proofs (invariant 9).
         void: Option<ReleaseError>,
     },
@@ -69,7 +71,8 @@ impl Drain {
 
     pub(super) fn finish(&self, audit: AuditReport) {
         let at = SystemTime::now();
-        *self.stage() = Stage::Done { audit, at, proofs: 0, void: None };
+        *self.stage() =
+            Stage::Done { audit, at, proofs: 0, destroyed: false, void: None };
     }
 
     /// Ensures that no proof is given from now on.
@@ -93,6 +96,16 @@ impl Drain {
                 Some(Ok(audit.clone()))
             }
         }
+    }
+
+    pub(super) fn mark_destroyed(&self) {
+        if let Stage::Done { destroyed, .. } = &mut *self.stage() {
+            *destroyed = true;
+        }
+    }
+
+    pub(super) fn is_destroyed(&self) -> bool {
+        matches!(*self.stage(), Stage::Done { destroyed: true, proofs: 0, .. })
     }
 
     pub(super) fn remove_proof(&self) {

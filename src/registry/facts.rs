@@ -25,6 +25,14 @@ impl State {
             *adoption.spec() == spec
                 && adoption.removed == unwanted_at.is_some()
         });
+        let before = self.predecessors(&spec).last();
+        if unwanted_at.is_some()
+            && last.is_none()
+            && before.is_some_and(|old| old.removed && *old.spec() == spec)
+        {
+            // Nothing exports an expunged pool, so every pass finds it again.
+            return Ok(());
+        }
         let index = current.unwrap_or_else(|| self.add_adoption(spec));
         self.config.audit.remember_mounts(&self.adoptions[index].disk);
         match unwanted_at {
@@ -108,6 +116,26 @@ impl State {
         Ok(drain)
     }
 
+    /// Forgets a destroyed dataset's withdrawal, and those finished within it.
+    pub(super) fn forget_withdrawal(&mut self, drain: &Drain) {
+        let (Some(index), Some(outer)) =
+            (self.index_of(&drain.disk), &drain.dataset)
+        else {
+            return;
+        };
+        let withdrawals = &mut self.adoptions[index].withdrawals;
+        let forgotten =
+            withdrawals.extract_if(outer.clone().., |name, drain| {
+                name.is_within(outer)
+                    && drain.is_finished()
+                    && !drain.has_proofs()
+            });
+        for (name, drain) in forgotten {
+            drain.void(ReleaseError::BackInUse);
+            drain.disk.gate.forget_withdrawal(&name);
+        }
+    }
+
     /// Fences what `drain` waits for. A finished drain's gate may be in use again.
     pub(super) fn fence(&mut self, drain: &Drain) {
         let Some(index) = self.index_of(&drain.disk) else { return };
@@ -122,7 +150,10 @@ impl State {
         }
     }
 
-    fn latest_adoption(&self, id: DiskId) -> Result<usize, FactError> {
+    pub(super) fn latest_adoption(
+        &self,
+        id: DiskId,
+    ) -> Result<usize, FactError> {
         let latest = self.adoptions.iter().rposition(|a| a.spec().id() == id);
         latest.ok_or(FactError::NotAdopted(id))
     }

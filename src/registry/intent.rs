@@ -64,26 +64,38 @@ fn require_distinct<'a>(
 }
 
 impl State {
+    pub(super) fn check_intent(&self, new: &Intent) -> Result<(), IntentError> {
+        let requested = new.generation;
+        match &self.intent {
+            Some(old) if old == new => Ok(()),
+            Some(old) if old.generation == requested => {
+                Err(IntentError::Changed(requested))
+            }
+            Some(old) if old.generation > requested => {
+                Err(IntentError::Outdated {
+                    requested,
+                    current: old.generation,
+                })
+            }
+            _ => {
+                let live = self.adoptions.iter().filter(|a| a.is_live());
+                let internal =
+                    live.map(|a| a.spec()).filter(|spec| !spec.is_u2());
+                require_distinct(internal.chain(new.disks.values()))
+            }
+        }
+    }
+
     /// Gives the release of each disk that left.
     pub(super) fn set_intent(
         &mut self,
         new: Intent,
     ) -> Result<Vec<Releasing>, IntentError> {
-        let generation = new.generation;
-        match &self.intent {
-            Some(old) if *old == new => return Ok(Vec::new()),
-            Some(old) if old.generation == generation => {
-                return Err(IntentError::Changed(generation));
-            }
-            Some(old) if old.generation > generation => {
-                let (requested, current) = (generation, old.generation);
-                return Err(IntentError::Outdated { requested, current });
-            }
-            _ => {}
+        self.check_intent(&new)?;
+        if self.intent.as_ref() == Some(&new) {
+            return Ok(Vec::new());
         }
-        let live = self.adoptions.iter().filter(|a| a.is_live());
-        let internal = live.map(|a| a.spec()).filter(|spec| !spec.is_u2());
-        require_distinct(internal.chain(new.disks.values()))?;
+        let generation = new.generation;
         info!(self.log, "new intent";
             "generation" => generation.0, "disks" => new.disks.len());
 

@@ -86,8 +86,19 @@ impl Registry {
         Ok(left.into_iter().map(|left| Release::new(&self.0, left)).collect())
     }
 
-    /// Says that a disk's pool is on the sled. Repeating it is harmless until the
-    /// disk is relinquished; after that it starts a new adoption.
+    /// Fails as [`use_only_these_disks`](Self::use_only_these_disks) would, and
+    /// changes nothing. Call it before ledgering a config.
+    pub fn check_intent(
+        &self,
+        generation: Generation,
+        disks: impl IntoIterator<Item = DiskSpec>,
+    ) -> Result<(), IntentError> {
+        let intent = Intent::new(generation, disks)?;
+        self.0.read().check_intent(&intent)
+    }
+
+    /// Says that a disk's pool is on the sled. Repeating it is harmless, also for an
+    /// unwanted disk that is already relinquished.
     ///
     /// The disk is managed once it is wanted (if it is a U.2), and any earlier
     /// adoption of its id, pool or hardware is relinquished with its proofs
@@ -118,7 +129,8 @@ impl Registry {
     }
 
     /// Refuses new work on a dataset and those nested in it, until it is offered
-    /// again, and asks its claims to let go. Files already open keep working.
+    /// again or [destroyed](crate::Withdrawn::destroyed), and asks its users to let
+    /// go. Files already open keep working.
     ///
     /// The dataset need not have been offered. Repeating it is harmless.
     pub fn withdraw_dataset(
@@ -142,11 +154,25 @@ impl Registry {
     }
 
     /// The disk's latest release, unless it has none or is managed again.
+    #[must_use = "this finds a release, and does not start one"]
     pub fn release(&self, disk: DiskId) -> Option<Release> {
         let state = self.0.read();
         let mut adoptions =
             state.newest_first().filter(|a| a.spec().id() == disk);
         Some(Release::new(&self.0, adoptions.find_map(|a| a.release.clone())?))
+    }
+
+    /// The dataset's withdrawal, if it is withdrawn.
+    #[must_use = "this finds a withdrawal, and does not start one"]
+    pub fn withdrawal(
+        &self,
+        disk: DiskId,
+        dataset: &DatasetName,
+    ) -> Option<Withdrawal> {
+        let state = self.0.read();
+        let adoption = &state.adoptions[state.latest_adoption(disk).ok()?];
+        let drain = adoption.withdrawals.get(dataset)?.clone();
+        Some(Withdrawal::new(&self.0, dataset.clone(), drain))
     }
 
     /// The state and holders of every disk.

@@ -67,6 +67,7 @@ pub struct Relinquished {
 /// let withdrawal = sled.registry().withdraw_dataset(id, bundle)?;
 /// let proof = withdrawal.withdrawn().await?;
 /// println!("zfs destroy {}", proof.zfs_name());
+/// proof.destroyed();
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
@@ -119,7 +120,8 @@ impl Release {
     }
 
     /// Returns a proof once recovery is finished, nothing holds the disk, and the
-    /// audit has passed. Fails if the disk is back in use by then.
+    /// audit has passed. Fails if the disk is back in use by then. Keep the proof
+    /// until teardown is done.
     ///
     /// Cancel-safe.
     pub async fn relinquished(&self) -> Result<Relinquished, ReleaseError> {
@@ -212,6 +214,13 @@ impl Withdrawal {
 }
 
 impl Withdrawn {
+    /// Says that the dataset has been destroyed. Once no other proof remains, its name
+    /// is as if never offered or withdrawn, and so can be created again.
+    pub fn destroyed(self) {
+        let Waiter { shared, drain } = &self.proof.waiter;
+        shared.update(|_| drain.mark_destroyed());
+    }
+
     /// The disk.
     pub fn disk_id(&self) -> DiskId {
         self.proof.waiter.drain.disk.spec.id()
@@ -274,7 +283,13 @@ impl Waiter {
 
 impl Drop for Proof {
     fn drop(&mut self) {
-        self.waiter.shared.update(|_| self.waiter.drain.remove_proof());
+        let Waiter { shared, drain } = &self.waiter;
+        shared.update(|state| {
+            drain.remove_proof();
+            if drain.is_destroyed() {
+                state.forget_withdrawal(drain);
+            }
+        });
     }
 }
 

@@ -24,10 +24,16 @@ pub(super) fn remember(
 ) -> io::Result<Vec<Mount>> {
     let table = read().map_err(failed_to("read the mount table"))?;
     let mut seen = disk.mounts_seen.lock().unwrap();
-    // The kernel reuses the device number of a filesystem that is really gone.
+    // The kernel reuses the device number of a filesystem that is really gone, so
+    // forget one that has another source or is in a pool. Ours are added back below.
+    let pools = directory.ancestors().nth(2);
     seen.retain(|device, seen| {
         let mut listed = table.iter().filter(|mount| mount.device == *device);
-        listed.all(|mount| Some(&mount.source) == seen.source.as_ref())
+        listed.all(|mount| {
+            let in_pools =
+                pools.is_some_and(|p| mount.mount_point.starts_with(p));
+            Some(&mount.source) == seen.source.as_ref() && !in_pools
+        })
     });
     for mount in table.iter().filter(|mount| mount.is_whole) {
         let (source, point) = (&mount.source, &mount.mount_point);

@@ -1,9 +1,10 @@
 //! What every system's scan shares: what to look for, and visiting each process.
 
-use std::collections::BTreeSet;
-use std::io;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{io, thread};
 
 use rustix::io::Errno;
 
@@ -14,6 +15,8 @@ use crate::names::{DatasetName, PoolName};
 
 /// How often to list processes again for those born during a scan.
 const MAX_PASSES: usize = 64;
+const MAX_THREADS: usize = 4;
+const PROCESSES_PER_THREAD: usize = 32;
 
 pub(super) type Uses = BTreeSet<ProcessUse>;
 
@@ -87,7 +90,7 @@ pub(super) fn name_in_pool(
 /// could otherwise pass its descriptor to a child and exit unseen.
 pub(super) fn inspect_processes(
     proc: &Path,
-    inspect: impl Fn(u32) -> io::Result<Uses>,
+    inspect: impl Fn(u32) -> io::Result<Uses> + Sync,
     command: impl Fn(u32) -> Option<String>,
 ) -> io::Result<Findings> {
     let mut findings = Findings::default();
@@ -103,8 +106,8 @@ pub(super) fn inspect_processes(
         } else if pids.is_empty() {
             return Ok(findings);
         }
-        for pid in pids {
-            match unless_gone(inspect(pid)) {
+        for (pid, uses) in in_parallel(&pids, &inspect) {
+            match unless_gone(uses) {
                 Ok(uses) if uses.is_empty() => {}
                 Ok(uses) => {
                     let (command, uses) =
@@ -135,6 +138,31 @@ pub(super) fn inspect_processes(
         }
     }
     Err(io::Error::other("processes start faster than they can be inspected"))
+}
+
+/// Nearly all of a scan's time is the kernel's, one descriptor at a time.
+fn in_parallel<T: Send>(
+    pids: &[u32],
+    inspect: &(impl Fn(u32) -> T + Sync),
+) -> BTreeMap<u32, T> {
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let claim = || pids.get(next.fetch_add(1, Ordering::Relaxed));
+        std::iter::from_fn(claim)
+            .map(|&pid| (pid, inspect(pid)))
+            .collect::<Vec<_>>()
+    };
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let threads = cores.min(MAX_THREADS).min(pids.len() / PROCESSES_PER_THREAD);
+    thread::scope(|scope| {
+        // This thread does the share of any helper that cannot be started.
+        let start = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
+        let helpers: Vec<_> = (1..threads).filter_map(start).collect();
+        let own = work();
+        let helped =
+            helpers.into_iter().flat_map(|helper| helper.join().unwrap());
+        helped.chain(own).collect()
+    })
 }
 
 pub(super) fn numbered_entries(dir: &Path) -> io::Result<Vec<u32>> {
