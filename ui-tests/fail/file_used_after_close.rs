@@ -1,0 +1,13 @@
+//! Closing a file consumes it.
+
+use std::io;
+
+use disk_lease::{LeasedFile, Writable};
+
+async fn finish(file: LeasedFile<'_, Writable>) -> io::Result<()> {
+    file.close().await?;
+    file.sync_all().await?;
+    Ok(())
+}
+
+fn main() {}

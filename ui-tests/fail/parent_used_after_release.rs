@@ -1,0 +1,16 @@
+//! A path found from a foreign one borrows the lease, and so does its parent.
+
+use std::io;
+
+use disk_lease::Lease;
+
+async fn sync_log_dir(lease: Lease, log: &str) -> io::Result<()> {
+    let dir = lease.disk().locate(log)?.parent();
+    lease.release();
+    if let Some(dir) = dir {
+        dir.sync_dir().await?;
+    }
+    Ok(())
+}
+
+fn main() {}

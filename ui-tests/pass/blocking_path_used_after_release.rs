@@ -1,0 +1,12 @@
+//! A path in blocking mode borrows the same lease.
+
+use std::io;
+
+use disk_lease::{Lease, Location};
+
+fn read(lease: Lease, ledger: &Location) -> io::Result<Vec<u8>> {
+    let path = lease.disk().path(ledger)?.blocking();
+    Ok(path.read()?)
+}
+
+fn main() {}

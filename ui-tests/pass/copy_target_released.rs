@@ -1,0 +1,13 @@
+//! A copy between disks needs both leases.
+
+use std::io;
+
+use disk_lease::{DatasetName, Lease, LeasedPath};
+
+async fn archive(log: LeasedPath<'_>, target: Lease) -> io::Result<u64> {
+    let debug = target.disk().dataset(DatasetName::DEBUG)?;
+    let copying = log.copy(&debug.join("ntp.log")?);
+    Ok(copying.await?)
+}
+
+fn main() {}

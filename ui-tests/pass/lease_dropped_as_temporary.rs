@@ -1,0 +1,13 @@
+//! A lease needs a variable, or it ends with the statement that took it.
+
+use std::io;
+
+use disk_lease::{Consumer, Location};
+
+async fn read(consumer: &Consumer, log: &Location) -> io::Result<Vec<u8>> {
+    let lease = consumer.lease(log.disk())?;
+    let path = lease.disk().path(log)?;
+    Ok(path.read().await?)
+}
+
+fn main() {}

@@ -1,0 +1,11 @@
+//! Releasing a lease consumes it.
+
+use disk_lease::Lease;
+
+async fn stop_when_asked(lease: Lease) {
+    lease.release_requested().await;
+    println!("letting go of {}", lease.disk_id());
+    lease.release();
+}
+
+fn main() {}

@@ -1,0 +1,15 @@
+//! A leased path does not dereference to a plain one.
+
+use std::io;
+
+use camino::Utf8Path;
+use disk_lease::LeasedPath;
+
+fn set_dump_dir(_dir: &Utf8Path) {}
+
+fn choose(dir: LeasedPath<'_>) -> io::Result<()> {
+    set_dump_dir(dir.claim("dumpadm")?.path()?);
+    Ok(())
+}
+
+fn main() {}

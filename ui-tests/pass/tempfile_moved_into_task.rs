@@ -1,0 +1,14 @@
+//! A file with no name holds its disk too, and a task needs it owned.
+
+use std::io;
+
+use disk_lease::LeasedPath;
+
+async fn spool(dir: LeasedPath<'_>) -> io::Result<()> {
+    let file = dir.tempfile().await?;
+    let file = file.into_owned()?;
+    tokio::spawn(async move { file.sync_all().await });
+    Ok(())
+}
+
+fn main() {}

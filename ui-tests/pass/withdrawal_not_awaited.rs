@@ -1,0 +1,14 @@
+//! Withdrawing a dataset is no proof that it is unused.
+
+use std::io;
+
+use disk_lease::{Withdrawal, Withdrawn};
+
+fn destroy(_proof: &Withdrawn) {}
+
+async fn delete(withdrawal: Withdrawal) -> io::Result<()> {
+    destroy(&withdrawal.withdrawn().await?);
+    Ok(())
+}
+
+fn main() {}

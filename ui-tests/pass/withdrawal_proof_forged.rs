@@ -1,0 +1,15 @@
+//! Only the registry makes a `Withdrawn`.
+
+use std::io;
+
+use disk_lease::{Withdrawal, Withdrawn};
+
+fn destroy(_proof: Withdrawn) {}
+
+async fn delete(withdrawal: Withdrawal) -> io::Result<()> {
+    println!("waiting for {}", withdrawal.blockers());
+    destroy(withdrawal.withdrawn().await?);
+    Ok(())
+}
+
+fn main() {}
