@@ -78,6 +78,14 @@ pub mod testing;
 #[cfg(test)]
 mod interleavings;
 
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+mod readme {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/migrating.md")]
+mod migrating {}
+
 pub use chain::{
     Async, Blocking, BlockingTask, Claim, Dataset, DirEntry, FileAccess, Lease,
     LeasedChild, LeasedCommand, LeasedFile, LeasedPath, ManagedDisk, Mode, Op,

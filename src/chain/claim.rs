@@ -19,10 +19,11 @@ use crate::names::{ErrorKind, Location, Result};
 /// that fails to halt keeps its disk.
 ///
 /// A claim is named by its consumer, its disk and a key. Taking it again gives
-/// another handle to the same claim, and a [`Consumer`](crate::Consumer) can list
-/// and retract its claims without one. A claim lasts only as long as this
-/// process: after a restart, [claim again](crate::Consumer::claim) whatever
-/// survived.
+/// another handle to the same claim, and any one `retract` ends it for all, so
+/// give uses that can overlap different keys. A [`Consumer`](crate::Consumer)
+/// can list and retract its claims without a handle. A claim lasts only as long
+/// as this process: after a restart, [claim again](crate::Consumer::claim)
+/// whatever survived.
 ///
 /// ```
 /// # use disk_lease::{DatasetName, testing::TestSled};
@@ -92,8 +93,9 @@ impl Claim {
 
     /// The real, absolute path. Stop using it before you retract the claim.
     ///
-    /// Nothing is checked on disk: what is done with the path is not confined to
-    /// the dataset. Fails for a volume, and once the claim has been retracted.
+    /// This does no I/O. What is done with the path is not confined to the
+    /// dataset, and sees only the bytes of files that were flushed or closed. Fails
+    /// for a volume, and once the claim has been retracted.
     pub fn path(&self) -> Result<&Utf8Path> {
         self.check("get the path of")?;
         let no_path =

@@ -43,7 +43,9 @@ pub struct LeasedCommand<'lease, M: Mode = Async> {
 impl<'lease, M: Mode> LeasedCommand<'lease, M> {
     pub(super) fn new(disk: ManagedDisk<'lease, M>, program: &OsStr) -> Self {
         let disks = vec![(disk, Vec::new())];
-        Self { command: Command::new(program), disks, paths: Vec::new() }
+        let mut command = Command::new(program);
+        command.stdin(Stdio::null());
+        Self { command, disks, paths: Vec::new() }
     }
 
     /// Adds a plain argument.
@@ -92,7 +94,7 @@ impl<'lease, M: Mode> LeasedCommand<'lease, M> {
         self
     }
 
-    /// Sets standard input.
+    /// Sets standard input, which is otherwise empty.
     pub fn stdin(mut self, stdin: impl Into<Stdio>) -> Self {
         self.command.stdin(stdin);
         self

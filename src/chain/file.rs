@@ -33,8 +33,9 @@ impl FileAccess for Writable {}
 /// only `flush`, [`sync_all`](Self::sync_all) and [`close`](Self::close) tell you
 /// that they were. After a write fails, so does every later call.
 ///
-/// Reads see every write made through this library. Bytes already read ahead do
-/// not show what another process has written since.
+/// A read sees every write made through this library before it began, and a
+/// cancelled read that is tried again is the same read. Bytes already read
+/// ahead do not show what another process has written since.
 ///
 /// ```
 /// # use disk_lease::{DatasetName, testing::TestSled};

@@ -48,7 +48,7 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
     /// Copies the file's content and permissions to `to`, which may be on
     /// another disk, and gives the number of bytes.
     ///
-    /// Unlike other operations, a large copy stops partway if it is cancelled.
+    /// Unlike other operations, a copy may stop partway if it is cancelled.
     pub fn copy(&self, to: &LeasedPath<'lease, M>) -> M::Output<'lease, u64> {
         let (from, to) = (self.clone(), to.clone());
         M::deliver(async move {
@@ -106,6 +106,9 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
     }
 
     /// Opens or creates the file, so that every write goes to its end.
+    ///
+    /// After a write, the position is wherever the file ends when you next read or
+    /// seek.
     pub fn append(&self) -> M::Output<'lease, LeasedFile<'lease, Writable, M>> {
         self.file("open", Order::Changes, |at| path_ops::open(at, Open::Append))
     }

@@ -30,6 +30,8 @@ pub(crate) struct FileHandle {
     position: u64,
     /// A seek from the end, which overrides `position` once the end is known.
     from_end: Option<i64>,
+    /// An append has left `position` behind. It is the end, once that is known.
+    appended: bool,
     finding_end: Option<Job<u64>>,
     read_ahead: ReadAhead,
     writes: usize,
@@ -46,6 +48,7 @@ impl FileHandle {
             closes_inline: false,
             position: 0,
             from_end: None,
+            appended: false,
             finding_end: None,
             read_ahead: ReadAhead::default(),
             writes: 0,
@@ -141,6 +144,7 @@ impl FileHandle {
         self.writes = self.writes.saturating_add(1);
         if self.file.appends {
             (self.from_end, self.finding_end) = (Some(0), None);
+            self.appended = true;
         } else {
             self.position += len as u64;
         }
@@ -213,7 +217,11 @@ impl FileHandle {
                 return Poll::Pending;
             };
             self.from_end = None;
-            self.move_to(end?, by)?;
+            let end = end?;
+            if std::mem::take(&mut self.appended) {
+                self.position = end;
+            }
+            self.move_to(end, by)?;
         }
         Poll::Ready(Ok(self.position))
     }
@@ -224,6 +232,7 @@ impl FileHandle {
         let invalid =
             || Fault::from(Errno::INVAL).at("seek in", self.location());
         (self.position, self.from_end) = (offset.ok_or_else(invalid)?, None);
+        self.appended = false;
         Ok(())
     }
 }

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use camino::Utf8Path;
 
@@ -62,12 +61,11 @@ impl Consumer {
         let (origin, state) = (self.origin(), self.shared.read());
         let lease = match state.known_disks().find(|disk| disk.pool() == pool) {
             None => Err(ErrorKind::UnknownDisk),
-            Some(disk) => match state.managed.get(&disk.id()) {
-                Some(managed) if managed.spec != *disk => {
-                    Err(ErrorKind::Releasing)
-                }
-                _ => state.lease(disk.id(), origin),
-            },
+            // The id has since been given to another pool.
+            Some(disk) if state.spec(disk.id()) != Some(disk) => {
+                Err(ErrorKind::Releasing)
+            }
+            Some(disk) => state.lease(disk.id(), origin),
         };
         lease.map_err(|kind| kind.during(format!("lease pool {pool}")))
     }
@@ -77,12 +75,19 @@ impl Consumer {
     #[track_caller]
     pub fn lease_any(&self, dataset: DatasetName) -> Result<Lease> {
         let (origin, state) = (self.origin(), self.shared.read());
-        let disks: Vec<_> = state.offering(&dataset).collect();
-        let turn = self.shared.next_choice.fetch_add(1, Ordering::Relaxed);
-        let choice = turn.checked_rem(disks.len()).ok_or(ErrorKind::NotOffered);
-        choice
-            .and_then(|index| Lease::take(disks[index], origin))
-            .map_err(|kind| kind.during(format!("lease a disk for {dataset}")))
+        let mut last_choice = self.shared.last_choice.lock().unwrap();
+        let last = last_choice.get(&dataset).copied();
+        let later =
+            state.offering(&dataset).filter(|disk| Some(disk.spec.id()) > last);
+        let choice = later.chain(state.offering(&dataset)).next();
+        let lease = choice
+            .ok_or(ErrorKind::NotOffered)
+            .and_then(|disk| Lease::take(disk, origin));
+        let lease = lease.map_err(|kind| {
+            kind.during(format!("lease a disk for {dataset}"))
+        })?;
+        last_choice.insert(dataset, lease.disk_id());
+        Ok(lease)
     }
 
     /// Leases every managed disk that offers `dataset`, in order of id.
@@ -118,7 +123,7 @@ impl Consumer {
         dataset: DatasetName,
     ) -> Result<Location> {
         let state = self.shared.read();
-        let spec = state.known_disks().find(|spec| spec.id() == disk);
+        let spec = state.spec(disk);
         let unknown =
             || ErrorKind::UnknownDisk.during(format!("find disk {disk}"));
         Ok(Location::root(spec.ok_or_else(unknown)?, dataset))
@@ -250,6 +255,10 @@ impl Consumer {
 }
 
 impl State {
+    fn spec(&self, id: DiskId) -> Option<&DiskSpec> {
+        self.known_disks().find(|spec| spec.id() == id)
+    }
+
     fn lease(&self, id: DiskId, origin: Origin) -> Result<Lease, ErrorKind> {
         Lease::take(
             self.managed.get(&id).ok_or_else(|| self.refusal(id))?,

@@ -2,7 +2,6 @@
 //! over, and that a disk may be managed.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::atomic::AtomicUsize;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Weak};
 
@@ -18,7 +17,7 @@ use super::{
 use crate::count::{Gate, Phase, Progress};
 use crate::io::Disk;
 use crate::names::{DatasetName, DiskId, DiskSpec};
-use crate::sync::{RwLock, RwLockReadGuard};
+use crate::sync::{Mutex, RwLock, RwLockReadGuard};
 
 const MAX_HISTORY: usize = 1024;
 
@@ -26,8 +25,8 @@ pub(super) struct Shared {
     /// Taken before any gate's or drain's lock, and never held across disk I/O.
     state: RwLock<State>,
     pub(super) changed: watch::Sender<()>,
-    /// Spreads `lease_any` over the disks.
-    pub(super) next_choice: AtomicUsize,
+    /// The disk that `lease_any` last chose for each dataset.
+    pub(super) last_choice: Mutex<BTreeMap<DatasetName, DiskId>>,
 }
 
 pub(super) struct State {
@@ -67,7 +66,7 @@ impl Shared {
                 watchdog: None,
             }),
             changed: watch::Sender::new(()),
-            next_choice: AtomicUsize::new(0),
+            last_choice: Mutex::default(),
         })
     }
 
