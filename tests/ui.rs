@@ -59,6 +59,23 @@ fn no_snapshot_quotes_another_crate() {
     }
 }
 
+#[test]
+fn the_guide_quotes_real_errors_and_has_every_code() {
+    let guide = read("docs/migrating.md");
+    let mut explained = BTreeSet::new();
+    for row in guide.lines().filter_map(|line| line.strip_prefix("| `` ")) {
+        let (error, rest) = row.split_once(" `` |").unwrap();
+        let (_, link) = rest.split_once(&format!("{MISTAKES}/")).unwrap();
+        let (name, _) = link.split_once(".rs").unwrap();
+        assert!(snapshot(MISTAKES, name).starts_with(error), "{name}: {error}");
+        explained.extend(error_codes(error));
+    }
+    for name in names(MISTAKES) {
+        let snapshot = snapshot(MISTAKES, &name);
+        assert!(error_codes(&snapshot).is_subset(&explained), "{snapshot}");
+    }
+}
+
 fn run_trybuild(dir: &str) {
     trybuild::TestCases::new().compile_fail(format!("{dir}/*.rs"));
 }
