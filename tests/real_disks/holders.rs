@@ -1,0 +1,201 @@
+//! The audit waits for processes that use the disk, and for no others.
+
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use camino::Utf8Path;
+use disk_lease::{DatasetName, Holder, ProcessUse, Release, Relinquished};
+use rustix::mount::{UnmountFlags, unmount};
+
+use crate::namespace::{mount_tmpfs, run, scratch};
+use crate::process::{report, until};
+use crate::sled::{self, debug_dir, lease, mount_debug, path, proof};
+use crate::volume::Volume;
+use crate::zfs::Pool;
+
+/// Two processes that know nothing of leases: one has a file open in a
+/// directory, and the other works there.
+struct Outsiders(Vec<(Child, ProcessUse)>);
+
+impl Outsiders {
+    fn using(dir: &Utf8Path) -> Self {
+        let sleep = |configure: &dyn Fn(&mut Command) -> &mut Command| {
+            configure(Command::new("sleep").arg("600")).spawn().unwrap()
+        };
+        let file = || File::create(dir.join("held")).unwrap();
+        Self(vec![
+            (sleep(&|c| c.stdout(file())), ProcessUse::OpenFile),
+            (sleep(&|c| c.current_dir(dir)), ProcessUse::WorkingDirectory),
+        ])
+    }
+
+    /// Checks that `release` names each and waits for it, as they exit in turn.
+    async fn delay(mut self, release: &Release) -> Relinquished {
+        let mut last_exit = Instant::now();
+        while !self.0.is_empty() {
+            let expected = |(child, how): &(Child, _)| Holder::Process {
+                pid: child.id(),
+                command: Some("sleep".into()),
+                uses: vec![*how],
+            };
+            let expected: Vec<_> = self.0.iter().map(expected).collect();
+            let early = release.relinquished_within(Duration::from_millis(50));
+            assert!(early.await.is_err(), "a proof despite {expected:?}");
+            let are_named = || release.blockers().holders == expected;
+            until("the release names exactly them", are_named).await;
+
+            let (mut child, _) = self.0.remove(0);
+            child.kill().unwrap();
+            child.wait().unwrap();
+            last_exit = Instant::now();
+        }
+        let proof = proof(release).await;
+        let took = last_exit.elapsed();
+        report(format!(
+            "2 of 2 holders named; proof {took:.1?} after the last exit"
+        ));
+        proof
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn across_a_lazy_unmount() {
+    let Some((sled, [id])) = sled::isolated().await else { return };
+    let volume = mount_debug(&sled, id);
+    let outsiders = Outsiders::using(&volume.dir);
+    volume.unmount_lazily();
+    delay_until_device_is_free(outsiders, sled.expunge(id).await, &volume)
+        .await;
+}
+
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn across_a_lazy_unmount_of_a_dataset_mounted_after_its_offer() {
+    let Some((sled, [id])) = sled::isolated().await else { return };
+    let volume = Volume::ext4(debug_dir(&sled, id));
+    path(&lease(&sled, id), "file").write("used").await.unwrap();
+    let outsiders = Outsiders::using(&volume.dir);
+    volume.unmount_lazily();
+    delay_until_device_is_free(outsiders, sled.expunge(id).await, &volume)
+        .await;
+}
+
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn across_a_lazy_unmount_of_a_dataset_that_no_lease_used() {
+    let Some((sled, [id])) = sled::isolated().await else { return };
+    let volume = Volume::ext4(debug_dir(&sled, id));
+    let outsiders = Outsiders::using(&volume.dir);
+    let release = sled.expunge(id).await;
+    volume.unmount_lazily();
+    delay_until_device_is_free(outsiders, release, &volume).await;
+}
+
+async fn delay_until_device_is_free(
+    outsiders: Outsiders,
+    release: Release,
+    volume: &Volume,
+) {
+    assert!(volume.is_in_use());
+    outsiders.delay(&release).await;
+    assert!(!volume.is_in_use());
+}
+
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn on_a_shut_down_ext4() {
+    on_a_shut_down("ext4").await;
+}
+
+/// Unlike ext4, it then refuses even `stat`.
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn on_a_shut_down_xfs() {
+    on_a_shut_down("xfs").await;
+}
+
+async fn on_a_shut_down(kind: &'static str) {
+    let Some((sled, [mounted, hidden])) = sled::isolated().await else {
+        return;
+    };
+    let fail = |id| {
+        let volume = Volume::new(kind, 300, &scratch(), debug_dir(&sled, id));
+        sled.registry().offer_dataset(id, DatasetName::DEBUG).unwrap();
+        let outsiders = Outsiders::using(&volume.dir);
+        volume.shut_down();
+        (volume, outsiders)
+    };
+    let (volume, outsiders) = fail(mounted);
+    let _proof = outsiders.delay(&sled.expunge(mounted).await).await;
+    volume.unmount();
+
+    let (volume, outsiders) = fail(hidden);
+    volume.unmount_lazily();
+    let release = sled.expunge(hidden).await;
+    delay_until_device_is_free(outsiders, release, &volume).await;
+}
+
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn on_a_zfs_dataset_mounted_outside_its_pools_directory() {
+    let Some((sled, [id])) = sled::isolated().await else { return };
+    let pool = Pool::create(&sled, id).await;
+    let dir = scratch().join("var/fm");
+    let dataset = pool.dataset(&"backing".parse().unwrap());
+    run(&["zfs", "create", "-o", &format!("mountpoint={dir}"), &dataset]);
+    let outsiders = Outsiders::using(&dir);
+    assert!(pool.try_export().unwrap_err().contains("busy"));
+
+    let _proof = outsiders.delay(&sled.expunge(id).await).await;
+    pool.try_export().unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn not_on_another_disk_that_reuses_the_block_device() {
+    let Some((sled, [old, new])) = sled::isolated().await else { return };
+    let mut volume = mount_debug(&sled, old);
+    path(&lease(&sled, old), "file").write("used").await.unwrap();
+    volume.unmount();
+
+    volume.dir = debug_dir(&sled, new);
+    volume.format();
+    volume.mount();
+    let outsiders = Outsiders::using(&volume.dir);
+    proof(&sled.expunge(old).await).await;
+    outsiders.delay(&sled.expunge(new).await).await;
+}
+
+/// As with ZFS, each tmpfs gets the lowest device number that is free.
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn not_on_another_disk_that_reuses_the_device_number() {
+    let Some((sled, [old, new])) = sled::isolated().await else { return };
+    let mount = |id| {
+        let source = format!("{}/{}", sled.spec(id).pool(), DatasetName::DEBUG);
+        mount_tmpfs(&source, &debug_dir(&sled, id));
+        sled.registry().offer_dataset(id, DatasetName::DEBUG).unwrap();
+        fs::metadata(debug_dir(&sled, id)).unwrap().dev()
+    };
+    let unmount = |id| {
+        unmount(debug_dir(&sled, id).as_str(), UnmountFlags::empty()).unwrap();
+    };
+    // The numbers are shared by the whole machine, so another mount may win.
+    until("a number is reused", || {
+        let device = mount(old);
+        unmount(old);
+        let reused = mount(new) == device;
+        if !reused {
+            unmount(new);
+        }
+        reused
+    })
+    .await;
+
+    let outsiders = Outsiders::using(&debug_dir(&sled, new));
+    proof(&sled.expunge(old).await).await;
+    outsiders.delay(&sled.expunge(new).await).await;
+}

@@ -1,0 +1,22 @@
+//! The kernel's verdict on the library: ext4 and xfs on loop devices, and ZFS.
+//!
+//! These tests need root; `.ci/real-disks` runs them. Each has namespaces of its
+//! own, so nothing that it mounts or starts outlives it.
+
+#![cfg(target_os = "linux")]
+
+mod namespace;
+#[path = "../scale/process.rs"]
+mod process;
+mod rounds;
+mod sled;
+mod volume;
+mod workload;
+mod zfs;
+
+mod confinement;
+mod faults;
+mod frozen;
+mod holders;
+mod races;
+mod unmount;
