@@ -11,7 +11,7 @@ use crate::chain::{Claim, Lease};
 use crate::count::{ClaimTarget, Origin, Voucher};
 use crate::io::Disk;
 use crate::names::{
-    DatasetName, DiskId, ErrorKind, Location, PoolName, Result,
+    DatasetName, DiskId, DiskSpec, ErrorKind, Location, PoolName, Result,
 };
 
 /// One named user of disks, from [`Registry::consumer`](crate::Registry::consumer).
