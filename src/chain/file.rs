@@ -162,3 +162,11 @@ impl<A: FileAccess> OwnedFile<A> {
         BlockingTask::spawn(lease, |_| work(LeasedFile::new(handle)))
     }
 }
+
+impl<A: FileAccess> OwnedFile<A, Blocking> {
+    /// This file in [`Async`] mode, at the same position, to return from a closure.
+    pub fn into_async(self) -> OwnedFile<A> {
+        let handle = self.handle.run_by(runner::<Async>());
+        OwnedFile { handle, lease: self.lease, state: PhantomData }
+    }
+}
