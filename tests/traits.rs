@@ -54,6 +54,14 @@ macro_rules! places {
 
 places!(Lease, Claim, Location);
 
+/// A place that stands for one open file or process, and so has no copies.
+macro_rules! unique_places {
+    ($($ty:ty),+ $(,)?) => {
+        places!($($ty),+);
+        lack!([$($ty),+]: [Clone]);
+    };
+}
+
 /// What is the same in both modes.
 macro_rules! chain {
     ($mode:ty) => {
@@ -63,6 +71,8 @@ macro_rules! chain {
             LeasedPath<'static, $mode>,
             ReadDir<'static, $mode>,
             DirEntry<'static, $mode>,
+        );
+        unique_places!(
             LeasedFile<'static, ReadOnly, $mode>,
             LeasedFile<'static, Writable, $mode>,
             StagedFile<'static, $mode>,
@@ -75,15 +85,6 @@ macro_rules! chain {
         have!(Dataset<'static, $mode>: [Clone, Display]);
         have!(LeasedPath<'static, $mode>: [Clone, Display, Ord, Hash]);
         have!(ReadDir<'static, $mode>: [ExactSizeIterator]);
-        lack!([
-            LeasedFile<'static, ReadOnly, $mode>,
-            LeasedFile<'static, Writable, $mode>,
-            StagedFile<'static, $mode>,
-            OwnedFile<ReadOnly, $mode>,
-            OwnedFile<Writable, $mode>,
-            LeasedCommand<'static, $mode>,
-            LeasedChild<$mode>,
-        ]: [Clone]);
         lack!([
             ManagedDisk<'static, $mode>,
             Dataset<'static, $mode>,

@@ -98,7 +98,10 @@ fn compare_error_codes() {
         .output()
         .unwrap();
     let log = String::from_utf8_lossy(&recording.stderr);
-    assert!(recording.status.success(), "{log}");
+    let mut no_errors = names(MISTAKES);
+    no_errors
+        .retain(|name| !copies.path().join(format!("{name}.stderr")).exists());
+    assert!(recording.status.success(), "{log}\nno error from {no_errors:?}");
 
     for name in names(MISTAKES) {
         let expected = snapshot(MISTAKES, &name);
