@@ -18,8 +18,8 @@ use crate::sled::{
 };
 use crate::volume::Volume;
 
-static OLD: [u8; 64 << 10] = [1; _];
-static NEW: [u8; 1 << 20] = [2; _];
+static OLD: &[u8] = &[1; 64 << 10];
+static NEW: &[u8] = &[2; 1 << 20];
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -99,9 +99,9 @@ async fn fail(
     let volume = Volume::new("ext4", 32, &images, debug_dir(sled, id));
     let holder = lease(sled, id);
     let ledger = path(&holder, "ledger");
-    ledger.replace(&OLD).await.unwrap();
+    ledger.replace(OLD).await.unwrap();
     let mut staged = ledger.stage().await.unwrap();
-    staged.write_all(&NEW).await.unwrap();
+    staged.write_all(NEW).await.unwrap();
     staged.flush().await.unwrap();
 
     let ballast = match fault {
@@ -121,7 +121,7 @@ async fn fail(
         Call::Write | Call::Sync => {
             results.push(match call {
                 Call::Write => {
-                    staged.write_all(&NEW).await.and(staged.flush().await)
+                    staged.write_all(NEW).await.and(staged.flush().await)
                 }
                 _ => staged.sync_all().await.map_err(Into::into),
             });
@@ -133,7 +133,7 @@ async fn fail(
         }
         Call::Commit => results.push(staged.commit().await.map_err(Into::into)),
         Call::Replace => {
-            results.push(ledger.replace(&NEW).await.map_err(Into::into));
+            results.push(ledger.replace(NEW).await.map_err(Into::into));
             drop(staged);
         }
     }
@@ -165,13 +165,13 @@ async fn a_dataset_remounted_read_only_is_read_and_not_changed() {
     let volume = mount_debug(&sled, id);
     let holder = lease(&sled, id);
     let ledger = path(&holder, "ledger");
-    ledger.replace(&OLD).await.unwrap();
+    ledger.replace(OLD).await.unwrap();
 
     // The kernel refuses this while any file is open for writing.
     mount_remount(volume.dir.as_str(), MountFlags::RDONLY, "").unwrap();
     let results = [
-        ledger.write(&NEW).await,
-        ledger.replace(&NEW).await,
+        ledger.write(NEW).await,
+        ledger.replace(NEW).await,
         ledger.create().await.map(drop),
         ledger.stage().await.map(drop),
         ledger.remove_file().await,

@@ -39,15 +39,15 @@ macro_rules! tests {
 tests! {
     ext4_expunged: ext4(1000, Ending::Expunge, Audit::Native, Company::None);
     ext4_expunged_unaudited: ext4(1000, Ending::Expunge, Audit::Off, Company::None);
-    ext4_fenced: ext4(250, Ending::Fence, Audit::Native, Company::None);
-    ext4_fenced_unaudited: ext4(250, Ending::Fence, Audit::Off, Company::None);
-    ext4_withdrawn: ext4(250, Ending::Withdrawal, Audit::Native, Company::None);
-    ext4_withdrawn_unaudited: ext4(250, Ending::Withdrawal, Audit::Off, Company::None);
-    ext4_beside_a_spawner: ext4(250, Ending::Expunge, Audit::Native, Company::Spawner);
+    ext4_fenced: ext4(500, Ending::Fence, Audit::Native, Company::None);
+    ext4_fenced_unaudited: ext4(500, Ending::Fence, Audit::Off, Company::None);
+    ext4_withdrawn: ext4(500, Ending::Withdrawal, Audit::Native, Company::None);
+    ext4_withdrawn_unaudited: ext4(500, Ending::Withdrawal, Audit::Off, Company::None);
+    ext4_beside_a_spawner: ext4(1000, Ending::Expunge, Audit::Native, Company::Spawner);
     zfs_expunged: zfs(100, Ending::Expunge, Company::None);
     zfs_fenced: zfs(20, Ending::Fence, Company::None);
     zfs_withdrawn: zfs(20, Ending::Withdrawal, Company::None);
-    zfs_beside_a_spawner: zfs(20, Ending::Expunge, Company::Spawner);
+    zfs_beside_a_spawner: zfs(100, Ending::Expunge, Company::Spawner);
 }
 
 async fn ext4(count: u64, ending: Ending, audit: Audit, company: Company) {

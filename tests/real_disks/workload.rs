@@ -10,7 +10,7 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-static BLOCK: [u8; 16 << 10] = [7; _];
+static BLOCK: &[u8] = &[7; 16 << 10];
 
 #[derive(Clone, Copy)]
 pub enum Step {
@@ -40,7 +40,7 @@ impl Step {
     pub async fn leased(self, dir: &LeasedPath<'_>) -> io::Result<()> {
         let (source, file) = (dir.join("source")?, dir.join("file")?);
         match self {
-            Self::Write => file.write(&BLOCK).await?,
+            Self::Write => file.write(BLOCK).await?,
             Self::Stream => stream(&mut file.create().await?).await?,
             Self::Read => skim(source.open().await?).await?,
             Self::Copy => _ = source.copy(&file).await?,
@@ -57,7 +57,7 @@ impl Step {
                 tree.read_dir().await?;
                 tree.remove_dir_all().await?;
             }
-            Self::Closure => file.spawn_blocking(|f| f.write(&BLOCK)).await??,
+            Self::Closure => file.spawn_blocking(|f| f.write(BLOCK)).await??,
         }
         Ok(())
     }
@@ -67,7 +67,7 @@ impl Step {
         let (source, file) = (dir.join("source"), dir.join("file"));
         let temporary = dir.join("temporary");
         match self {
-            Self::Write => fs::write(file, &BLOCK).await?,
+            Self::Write => fs::write(file, BLOCK).await?,
             Self::Stream => stream(&mut File::create(file).await?).await?,
             Self::Read => skim(File::open(source).await?).await?,
             Self::Copy => _ = fs::copy(source, file).await?,
@@ -91,7 +91,7 @@ impl Step {
                 fs::remove_dir_all(tree).await?;
             }
             Self::Closure => {
-                let write = || std::fs::write(file, &BLOCK);
+                let write = || std::fs::write(file, BLOCK);
                 tokio::task::spawn_blocking(write).await??;
             }
         }
@@ -101,7 +101,7 @@ impl Step {
 
 async fn stream(file: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
     for _ in 0..4 {
-        file.write_all(&BLOCK).await?;
+        file.write_all(BLOCK).await?;
     }
     Ok(())
 }

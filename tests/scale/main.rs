@@ -28,7 +28,7 @@ fn passed_elsewhere() -> bool {
     // With an arena for each thread, resident memory also counts what glibc
     // keeps in the arenas that past threads used.
     let settings = [&tmpdir, "MALLOC_ARENA_MAX=1"];
-    process::rerun("test", &settings, Duration::from_secs(300), || ());
+    process::rerun("test", &settings, Duration::from_secs(480), || ());
     true
 }
 
