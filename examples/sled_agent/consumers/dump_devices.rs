@@ -1,0 +1,67 @@
+//! Crash dumps. The system remembers where to save the next one, so that
+//! directory is claimed for as long as it is configured.
+
+use disk_lease::{Claim, Consumer, DatasetName, Location};
+
+use crate::error::{Result, require_success};
+use crate::os::Os;
+
+const KEY: &str = "savecore directory";
+
+pub struct DumpDevices {
+    consumer: Consumer,
+    os: Os,
+}
+
+impl DumpDevices {
+    /// Claims the directory that the last process configured.
+    pub async fn recover(consumer: Consumer, os: &Os) -> Result<Self> {
+        if let Some(path) = os.savecore_directory().await? {
+            let found = consumer.locate(path);
+            if found.and_then(|found| consumer.claim(KEY, &found)).is_err() {
+                os.set_savecore_directory(None).await?;
+            }
+        }
+        Ok(Self { consumer, os: os.clone() })
+    }
+
+    /// The directory that is configured, unless its disk or dataset is leaving.
+    pub fn directory(&self) -> Option<Location> {
+        let mut claims = self.consumer.claims();
+        claims.retain(|claim| !claim.is_release_requested());
+        claims.first().map(Claim::location)
+    }
+
+    /// Claims the new directory before the system hears of it, and lets go of the
+    /// old only after the system has forgotten it.
+    pub async fn set_directory(
+        &self,
+        directory: Option<&Location>,
+    ) -> Result<()> {
+        let new =
+            directory.map(|new| self.consumer.claim(KEY, new)).transpose()?;
+        self.os.set_savecore_directory(new.as_ref()).await?;
+        let claims = self.consumer.claims().into_iter();
+        claims
+            .filter(|claim| Some(&claim.location()) != directory)
+            .for_each(Claim::retract);
+        Ok(())
+    }
+
+    /// Moves the dumps on the M.2s to `directory`. Each child process holds both
+    /// its disks until it is reaped, so this is cancel-safe.
+    pub async fn savecore(&self, directory: &Location) -> Result<()> {
+        let lease = self.consumer.lease(directory.disk())?;
+        let directory = lease.disk().path(directory)?;
+        for m2 in self.consumer.lease_all(DatasetName::CRASH) {
+            let crash = m2.disk().dataset(DatasetName::CRASH)?;
+            for dump in crash.root().read_dir().await? {
+                let savecore = m2.disk().command("mv");
+                let savecore =
+                    savecore.leased_arg(&dump?.path()).leased_arg(&directory);
+                require_success(savecore.output().await?)?;
+            }
+        }
+        Ok(())
+    }
+}

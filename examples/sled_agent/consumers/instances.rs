@@ -1,0 +1,66 @@
+//! VMs: a zone rooted on one disk, with local storage on any others.
+
+use disk_lease::{DatasetName, DiskId};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use uuid::Uuid;
+
+use super::Zones;
+use crate::error::{Error, Result};
+
+pub const ZONE_PREFIX: &str = "oxz_propolis-server_";
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct InstanceSpec {
+    /// The disk for the zone's root. By default, any.
+    pub root_disk: Option<DiskId>,
+    /// The disks on which the VM has a zvol.
+    pub local_storage: Vec<DiskId>,
+    /// The SHA-256 of an artifact, a tar file, to unpack in the zone's root.
+    pub image: Option<String>,
+}
+
+pub struct Instances(Zones);
+
+impl Instances {
+    pub fn new(zones: Zones) -> Self {
+        Self(zones)
+    }
+
+    /// Choosing a disk and holding it are one step, so no VM can land on a disk
+    /// that is leaving and miss the request to stop.
+    pub async fn start(&self, id: Uuid, spec: InstanceSpec) -> Result<()> {
+        let (consumer, name) = (self.0.consumer(), zone_name(id));
+        let lease = match spec.root_disk {
+            Some(disk) => consumer.lease(disk)?,
+            None => consumer.lease_any(DatasetName::ZONE)?,
+        };
+        let root = lease.disk().dataset(DatasetName::ZONE)?.nested(&name)?;
+
+        let storage =
+            spec.local_storage.iter().map(|disk| consumer.lease(*disk));
+        let storage = storage.collect::<Result<Vec<_>, _>>()?;
+        let mut zvols = Vec::new();
+        for lease in &storage {
+            let parent = lease.disk().dataset(DatasetName::LOCAL_STORAGE)?;
+            zvols.push(parent.nested(id.to_string())?);
+        }
+
+        let m2s = consumer.lease_all(DatasetName::UPDATE);
+        let image = match &spec.image {
+            Some(hash) => Some(super::artifacts::find(&m2s, hash).await?),
+            None => None,
+        };
+        self.0.start(&name, &root, &zvols, image.as_ref()).await
+    }
+
+    pub fn stop(&self, id: Uuid) -> Result<()> {
+        let unknown = || Error::NotFound(format!("there is no VM {id}"));
+        self.0.stop(&zone_name(id)).then_some(()).ok_or_else(unknown)
+    }
+}
+
+pub fn zone_name(id: Uuid) -> String {
+    format!("{ZONE_PREFIX}{id}")
+}

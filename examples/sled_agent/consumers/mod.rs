@@ -1,0 +1,31 @@
+//! One module for each of sled-agent's users of disks.
+//!
+//! Apart from `unported_oxlog`, none makes a filesystem call of its own:
+//! `.ci/lint-consumers` checks that with `lints/clippy.toml`.
+
+mod artifacts;
+mod debug_collector;
+mod dump_devices;
+pub mod instances;
+mod ledger;
+pub mod probes;
+mod services;
+mod support_bundles;
+mod temporary_storage;
+mod unported_oxlog;
+mod zone_bundles;
+mod zone_logs;
+mod zones;
+
+pub use artifacts::Artifacts;
+pub use debug_collector::DebugCollector;
+pub use dump_devices::DumpDevices;
+pub use instances::{InstanceSpec, Instances};
+pub use ledger::Ledger;
+pub use probes::Probes;
+pub use services::Services;
+pub use support_bundles::{BundleId, SupportBundles};
+pub use temporary_storage::TemporaryStorage;
+pub use unported_oxlog::Oxlog;
+pub use zone_bundles::ZoneBundler;
+pub use zones::Zones;

@@ -1,0 +1,35 @@
+//! Probes: a set of small zones, each rooted on any disk.
+
+use std::collections::BTreeSet;
+
+use disk_lease::DatasetName;
+use uuid::Uuid;
+
+use super::Zones;
+use crate::error::Result;
+
+pub const ZONE_PREFIX: &str = "oxz_probe_";
+
+pub struct Probes(Zones);
+
+impl Probes {
+    pub fn new(zones: Zones) -> Self {
+        Self(zones)
+    }
+
+    /// Makes these the probes that run. One that lost its disk starts on another.
+    pub async fn set(&self, ids: &[Uuid]) -> Result<()> {
+        let wanted: BTreeSet<_> =
+            ids.iter().map(|id| format!("{ZONE_PREFIX}{id}")).collect();
+        let present = BTreeSet::from_iter(self.0.names());
+        for name in present.difference(&wanted) {
+            self.0.stop(name);
+        }
+        for name in wanted.difference(&present) {
+            let lease = self.0.consumer().lease_any(DatasetName::ZONE)?;
+            let root = lease.disk().dataset(DatasetName::ZONE)?.nested(name)?;
+            self.0.start(name, &root, &[], None).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,91 @@
+//! A small sled-agent whose consumers are all on leases.
+//!
+//! With no arguments it expunges a busy disk and tells the story. `serve` puts it
+//! behind HTTP. See `docs/reference-agent.md`.
+//!
+//! The code to copy is in `consumers`, and for the registry's owner in `agent`
+//! and `reconciler`. `os` stands in for illumos.
+
+mod agent;
+mod config;
+mod consumers;
+mod datasets;
+mod error;
+mod http;
+mod json;
+mod os;
+mod reconciler;
+mod scenario;
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+
+use camino::Utf8PathBuf;
+use clap::{Parser, Subcommand};
+use dropshot::{ConfigLogging, ConfigLoggingLevel};
+
+use crate::agent::Agent;
+
+/// A reference sled-agent. With no command, it runs a scenario and exits.
+#[derive(Parser)]
+struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve the agent's API, and print its address.
+    Serve {
+        /// The directory that holds the disks. It is created if need be.
+        #[arg(long, value_name = "DIR")]
+        root: Utf8PathBuf,
+        /// A loopback address. Port 0 takes any free port.
+        #[arg(long, value_name = "127.0.0.1:PORT", value_parser = loopback)]
+        listen: SocketAddr,
+        /// Exit when standard input closes, so as not to outlive a test.
+        #[arg(long)]
+        exit_with_stdin: bool,
+    },
+    /// Be the process that stands in for a zone.
+    #[command(hide = true)]
+    Zone { root: Utf8PathBuf, name: String },
+}
+
+fn loopback(text: &str) -> anyhow::Result<SocketAddr> {
+    let address: SocketAddr = text.parse()?;
+    anyhow::ensure!(
+        address.ip().is_loopback(),
+        "the API has no authentication, so it listens on loopback only"
+    );
+    Ok(address)
+}
+
+fn main() -> ExitCode {
+    let Err(error) = run(Args::parse()) else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn run(args: Args) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Runtime::new;
+    match args.command {
+        None => runtime()?.block_on(scenario::run()),
+        Some(Command::Serve { root, listen, exit_with_stdin }) => {
+            if exit_with_stdin {
+                std::thread::spawn(|| {
+                    std::io::stdin().lines().map_while(Result::ok).count();
+                    std::process::exit(0);
+                });
+            }
+            let level = ConfigLoggingLevel::Info;
+            let log = ConfigLogging::StderrTerminal { level };
+            let log = log.to_logger("sled-agent")?;
+            runtime()?.block_on(async {
+                http::serve(&log, Agent::start(&log, &root).await?, listen)
+                    .await
+            })
+        }
+        Some(Command::Zone { root, name }) => Ok(os::run_zone(&root, &name)?),
+    }
+}

@@ -1,0 +1,204 @@
+//! The main job, end to end: a disk that every consumer is using is expunged.
+
+mod timeline;
+
+use std::io::{Cursor, Read};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use camino::Utf8Path;
+use disk_lease::{DiskId, DiskState, Generation, PoolName};
+use futures::Stream;
+use serde_json::{Map, json};
+use sha2::{Digest, Sha256};
+use slog::{Discard, Logger, o};
+use tokio::io::AsyncReadExt;
+use uuid::Uuid;
+
+use self::timeline::Timeline;
+use crate::agent::Agent;
+use crate::consumers::{BundleId, InstanceSpec, instances};
+
+const A: DiskId = DiskId(Uuid::from_u128(0xa));
+const B: DiskId = DiskId(Uuid::from_u128(0xb));
+const C: DiskId = DiskId(Uuid::from_u128(0xc));
+
+pub async fn run() -> Result<()> {
+    let root = camino_tempfile::tempdir()?;
+    let story =
+        tokio::time::timeout(Duration::from_secs(120), tell(root.path()));
+    // Removing the directory also ends the zones that are still running.
+    story.await.context("the scenario is stuck")?
+}
+
+async fn tell(root: &Utf8Path) -> Result<()> {
+    let mut timeline = Timeline::new();
+    let agent = Agent::start(&Logger::root(Discard, o!()), root).await?;
+    let holders = |id| agent.registry.disk_status(id).map(|disk| disk.holders);
+    let vm = |n| instances::zone_name(Uuid::from_u128(n));
+
+    timeline.say("Generation 1 has only disk a, so everything lands on it.");
+    configure(&agent, 1, &[A]).await?;
+    agent.probes.set(&[Uuid::from_u128(1)]).await?;
+    start_vm(&agent, 1, A, &[], None).await?;
+    let bundle = upload_bundle(&agent, A).await?;
+    let mut bundle_download = agent.support_bundles.open(bundle).await?;
+    bundle_download.read_u8().await?;
+    let mut log_download = agent.temporary_storage.zip_logs(vm(1)).await?;
+    ensure!(agent.oxlog.zones().await?.contains(&vm(1)));
+
+    timeline
+        .say("Generation 2 adds b and c. VM 2 runs on b, with storage on a.");
+    configure(&agent, 2, &[A, B, C]).await?;
+    start_vm(&agent, 2, B, &[A], None).await?;
+    start_vm(&agent, 3, C, &[], None).await?;
+
+    timeline
+        .say("VM 4 has a bad image. Its install fails, and leaves no claim.");
+    let image = b"not a tar file";
+    ensure!(agent.artifacts.put(&sha256(image), body(image)).await? == 2);
+    ensure!(start_vm(&agent, 4, A, &[], Some(sha256(image))).await.is_err());
+
+    timeline
+        .say("Someone leaves a process in a directory on a. The count has:");
+    let mut outsider = tokio::process::Command::new("cat")
+        .current_dir(agent.os.mount_point(&format!("oxp_{A}/crypt/debug")))
+        .stdin(Stdio::piped())
+        .spawn()?;
+    timeline.note(&holders(A).context("a is known")?);
+
+    timeline
+        .say("Generation 3 expunges a, and its holders are asked to let go.");
+    std::fs::write(agent.os.zone_wedge_file(&vm(1)), "")?;
+    configure(&agent, 3, &[B, C]).await?;
+    let release = agent.registry.release(A).context("a is releasing")?;
+    let (zone, bundles) = (Some("instances"), Some("support-bundles"));
+    timeline.follow(&release, &[zone, bundles, Some("zone-logs")]).await;
+    let refusal = start_vm(&agent, 5, A, &[], None).await.err();
+    let refusal = refusal.context("a should grant no lease")?;
+    timeline.say(format!("A new VM is refused: {refusal}."));
+
+    timeline.say("The client that is downloading logs finishes.");
+    let mut logs = Vec::new();
+    log_download.read_to_end(&mut logs).await?;
+    ensure!(!zip::ZipArchive::new(Cursor::new(logs))?.is_empty());
+    drop(log_download);
+    timeline.follow(&release, &[zone, bundles]).await;
+
+    let timeout = release.relinquished_within(Duration::from_secs(1)).await;
+    ensure!(timeout.is_err(), "a is still held");
+    timeline.say("VM 1 will not halt, and a bundle's download has stalled.");
+    timeline.say("The operator fences a, which ends leases and leaves claims.");
+    release.fence();
+    timeline.follow(&release, &[zone]).await;
+    let cut = bundle_download.read_to_end(&mut Vec::new()).await.err();
+    let cut = cut.context("a fenced download should fail")?;
+    timeline.say(format!("The download ends in an error: {cut}."));
+
+    timeline.say("VM 1 halts at last. The count is zero, so the audit runs.");
+    std::fs::remove_file(agent.os.zone_wedge_file(&vm(1)))?;
+    timeline.follow(&release, &[None]).await;
+    timeline.say("That process exits.");
+    outsider.wait().await?;
+    let proof = release.relinquished().await?;
+    timeline.note(&[]);
+    timeline.say(format!("Disk a is relinquished: {}.", proof.cause()));
+
+    check_the_rest(&agent, &vm(1), &vm(3)).await?;
+    timeline
+        .say("VM 1's logs were bundled. b and c carry on, and VM 3 with them.");
+    println!("\n{}", agent.registry.inventory());
+    Ok(())
+}
+
+async fn check_the_rest(
+    agent: &Agent,
+    halted: &str,
+    running: &str,
+) -> Result<()> {
+    let inventory = agent.registry.inventory();
+    ensure!(inventory.relinquished_through == Some(Generation(3)));
+    let mut others = inventory.disks.iter().filter(|disk| disk.id != A);
+    ensure!(others.all(|disk| disk.state == DiskState::Managed));
+    ensure!(
+        agent.os.zone_is_running(running) && !agent.os.zone_is_running(halted)
+    );
+    upload_bundle(agent, B).await?;
+
+    let (mut tarball, mut tar) = (Vec::new(), Vec::new());
+    agent.zone_bundler.open(halted).await?.read_to_end(&mut tarball).await?;
+    flate2::read::GzDecoder::new(&tarball[..]).read_to_end(&mut tar)?;
+    ensure!(
+        String::from_utf8_lossy(&tar).contains(&format!("{halted} is running"))
+    );
+    Ok(())
+}
+
+/// Gives each disk the usual datasets and a Crucible zone, and waits for the
+/// reconciler to start them.
+async fn configure(
+    agent: &Agent,
+    generation: u64,
+    ids: &[DiskId],
+) -> Result<()> {
+    let (mut disks, mut datasets, mut zones) =
+        (Map::new(), Map::new(), Map::new());
+    for id in ids {
+        let pool = format!("oxp_{id}");
+        let identity = json!({ "vendor": "v", "model": "m", "serial": id });
+        let disk = json!({ "id": id, "pool_id": id, "identity": identity });
+        disks.insert(id.to_string(), disk);
+        let root = format!("zone/oxz_crucible_{id}");
+        let kinds = ["debug", "zone", "local_storage", "crucible", &root];
+        for (n, kind) in (1..).zip(kinds) {
+            let id = Uuid::from_u128(id.0.as_u128() << 8 | n);
+            let name = json!({ "pool_name": pool, "kind": kind });
+            datasets.insert(id.to_string(), json!({ "id": id, "name": name }));
+        }
+        let kind =
+            json!({ "type": "crucible", "dataset": { "pool_name": pool } });
+        let zone =
+            json!({ "id": id, "filesystem_pool": pool, "zone_type": kind });
+        zones.insert(id.to_string(), zone);
+    }
+    let config = json!({
+        "generation": generation, "disks": disks, "datasets": datasets, "zones": zones
+    });
+    agent.reconciler.set_config(serde_json::from_value(config)?).await?;
+    let mut progress = agent.reconciler.progress();
+    let generation = Some(Generation(generation));
+    progress.wait_for(|p| p.last_reconciled_generation == generation).await?;
+    Ok(())
+}
+
+async fn start_vm(
+    agent: &Agent,
+    id: u128,
+    root: DiskId,
+    local_storage: &[DiskId],
+    image: Option<String>,
+) -> Result<()> {
+    let local_storage = local_storage.to_vec();
+    let spec = InstanceSpec { root_disk: Some(root), local_storage, image };
+    Ok(agent.instances.start(Uuid::from_u128(id), spec).await?)
+}
+
+async fn upload_bundle(agent: &Agent, disk: DiskId) -> Result<BundleId> {
+    let bundle =
+        BundleId { pool: PoolName::External(disk.0), id: Uuid::from_u128(1) };
+    let (bundles, bytes) = (&agent.support_bundles, vec![7; 1 << 20]);
+    bundles.start(bundle).await?;
+    bundles.transfer(bundle, 0, body(&bytes)).await?;
+    bundles.finalize(bundle, sha256(&bytes)).await?;
+    Ok(bundle)
+}
+
+fn body(bytes: &[u8]) -> impl Stream<Item = crate::error::Result<Bytes>> {
+    futures::stream::iter([Ok(Bytes::copy_from_slice(bytes))])
+}
+
+fn sha256(bytes: &[u8]) -> String {
+    format!("{:x}", Sha256::digest(bytes))
+}
