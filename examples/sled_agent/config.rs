@@ -50,8 +50,25 @@ pub struct ZoneConfig {
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct ZoneType {
-    r#type: String,
+    r#type: Service,
     dataset: Option<DurableDataset>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Service {
+    BoundaryNtp,
+    Clickhouse,
+    ClickhouseKeeper,
+    ClickhouseServer,
+    CockroachDb,
+    Crucible,
+    CruciblePantry,
+    ExternalDns,
+    InternalDns,
+    InternalNtp,
+    Nexus,
+    Oximeter,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -128,11 +145,20 @@ impl ZoneConfig {
         Ok(datasets)
     }
 
+    /// What names the zone, and is the kind of its durable dataset.
     fn service(&self) -> &str {
-        match self.zone_type.r#type.as_str() {
-            "boundary_ntp" | "internal_ntp" => "ntp",
-            "cockroach_db" => "cockroachdb",
-            other => other,
+        match self.zone_type.r#type {
+            Service::BoundaryNtp | Service::InternalNtp => "ntp",
+            Service::Clickhouse => "clickhouse",
+            Service::ClickhouseKeeper => "clickhouse_keeper",
+            Service::ClickhouseServer => "clickhouse_server",
+            Service::CockroachDb => "cockroachdb",
+            Service::Crucible => "crucible",
+            Service::CruciblePantry => "crucible_pantry",
+            Service::ExternalDns => "external_dns",
+            Service::InternalDns => "internal_dns",
+            Service::Nexus => "nexus",
+            Service::Oximeter => "oximeter",
         }
     }
 }

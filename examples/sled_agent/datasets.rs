@@ -39,7 +39,7 @@ impl Datasets {
     ) -> Result<()> {
         let withdrawal = self.registry.withdraw_dataset(disk.id(), name)?;
         let proof = withdrawal.withdrawn_within(patience).await?;
-        self.os.zfs_destroy(&proof).await?;
+        self.os.zfs_destroy(disk, &proof).await?;
         proof.destroyed();
         Ok(())
     }

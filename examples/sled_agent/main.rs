@@ -68,9 +68,8 @@ fn main() -> ExitCode {
 }
 
 fn run(args: Args) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Runtime::new;
     match args.command {
-        None => runtime()?.block_on(scenario::run()),
+        None => scenario::run(),
         Some(Command::Serve { root, listen, exit_with_stdin }) => {
             if exit_with_stdin {
                 std::thread::spawn(|| {
@@ -81,7 +80,7 @@ fn run(args: Args) -> anyhow::Result<()> {
             let level = ConfigLoggingLevel::Info;
             let log = ConfigLogging::StderrTerminal { level };
             let log = log.to_logger("sled-agent")?;
-            runtime()?.block_on(async {
+            tokio::runtime::Runtime::new()?.block_on(async {
                 http::serve(&log, Agent::start(&log, &root).await?, listen)
                     .await
             })

@@ -2,9 +2,11 @@
 //!
 //! Between cycles it has only a `Location`, which holds no disk.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, UNIX_EPOCH};
 
-use disk_lease::{Consumer, DatasetName, Lease, LeasedPath, Location};
+use disk_lease::{
+    Consumer, DatasetName, DirEntry, Lease, LeasedPath, Location,
+};
 use slog::{Logger, warn};
 
 use super::DumpDevices;
@@ -74,9 +76,6 @@ impl DebugCollector {
 }
 
 /// Moves each zone's rotated logs to `archive`, which may be on another disk.
-///
-/// Cancel-safe: a log is removed only once it is copied, and a copy that was cut
-/// short is overwritten by the next.
 async fn archive_rotated_logs(
     source: &Lease,
     archive: &LeasedPath<'_>,
@@ -88,17 +87,27 @@ async fn archive_rotated_logs(
         };
         for log in if_there(logs.await)?.into_iter().flatten().flatten() {
             if log.metadata().is_file() && log.file_name().contains(".log.") {
-                let directory = archive.join(zone.file_name())?;
-                directory.create_dir_all().await?;
-                // Every boot rotates to the same names.
-                let time = log.metadata().modified();
-                let time = time.duration_since(SystemTime::UNIX_EPOCH);
-                let millis = time.unwrap_or_default().as_millis();
-                let name = format!("{}.{millis}", log.file_name());
-                log.path().copy(&directory.join(name)?).await?;
-                log.path().remove_file().await?;
+                move_log(&log, &archive.join(zone.file_name())?).await?;
             }
         }
     }
     Ok(())
+}
+
+/// Cancel-safe: the log is removed only once its copy is durable, and a copy that
+/// was cut short is overwritten by the next.
+async fn move_log(
+    log: &DirEntry<'_>,
+    directory: &LeasedPath<'_>,
+) -> Result<()> {
+    // Every boot rotates to the same names.
+    let time = log.metadata().modified().duration_since(UNIX_EPOCH);
+    let millis = time.unwrap_or_default().as_millis();
+    let copy = directory.join(format!("{}.{millis}", log.file_name()))?;
+
+    directory.create_dir_all().await?;
+    log.path().copy(&copy).await?;
+    copy.open_read_write().await?.sync_all().await?;
+    directory.sync_dir().await?;
+    Ok(log.path().remove_file().await?)
 }

@@ -1,5 +1,7 @@
 //! VMs: a zone rooted on one disk, with local storage on any others.
 
+use std::collections::BTreeSet;
+
 use disk_lease::{DatasetName, DiskId};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -16,7 +18,7 @@ pub struct InstanceSpec {
     /// The disk for the zone's root. By default, any.
     pub root_disk: Option<DiskId>,
     /// The disks on which the VM has a zvol.
-    pub local_storage: Vec<DiskId>,
+    pub local_storage: BTreeSet<DiskId>,
     /// The SHA-256 of an artifact, a tar file, to unpack in the zone's root.
     pub image: Option<String>,
 }

@@ -15,16 +15,17 @@ pub fn for_each(
         LeasedFile<'_, ReadOnly, Blocking>,
     ) -> std::io::Result<()>,
 ) -> std::io::Result<()> {
-    for disk in leases.iter().map(|lease| lease.disk().blocking()) {
-        let live = disk.dataset(DatasetName::ZONE.child(zone)?);
-        let live = live.and_then(|root| root.join("log"));
-        let archived = disk.dataset(DatasetName::DEBUG);
-        let archived = archived.and_then(|debug| debug.join(zone));
-        for (kind, directory) in [("live", live), ("archived", archived)] {
-            for log in if_there(directory.and_then(files))?.unwrap_or_default()
-            {
+    // Live logs first, so one that is archived meanwhile is not missed.
+    let live = ("live", DatasetName::ZONE.child(zone)?, "log");
+    for (kind, dataset, directory) in
+        [live, ("archived", DatasetName::DEBUG, zone)]
+    {
+        for disk in leases.iter().map(|lease| lease.disk().blocking()) {
+            let dataset = disk.dataset(dataset.clone());
+            let logs =
+                dataset.and_then(|dataset| files(dataset.join(directory)?));
+            for log in if_there(logs)?.unwrap_or_default() {
                 let name = log.file_name().unwrap_or_default();
-                // The debug collector may have moved it since it was listed.
                 if let Some(file) = if_there(log.open())? {
                     visit(format!("{}/{kind}/{name}", disk.pool()), file)?;
                 }

@@ -17,6 +17,7 @@ use super::ZoneBundler;
 use crate::error::{Error, Result, require_success};
 use crate::os::Os;
 
+const MAX_ZONES: usize = 128;
 const RETRY: Duration = Duration::from_millis(250);
 
 /// One consumer's zones. Each has a task that stops it when a disk is wanted back.
@@ -128,6 +129,9 @@ impl Zones {
         let mut zones = self.zones.lock().unwrap();
         if zones.contains_key(name) {
             return Err(Error::Conflict(format!("zone {name} already exists")));
+        } else if zones.len() >= MAX_ZONES {
+            let message = format!("there are {MAX_ZONES} such zones already");
+            return Err(Error::Unavailable(message));
         }
         Ok(zones.entry(name.to_owned()).or_default().clone())
     }

@@ -59,6 +59,9 @@ impl Os {
         directory: Option<&Claim>,
     ) -> io::Result<()> {
         let path = directory.map(Claim::path).transpose()?;
+        if self.savecore_directory().await?.as_deref() == path {
+            return Ok(());
+        }
         let conf = path.map_or("", Utf8Path::as_str);
         replace(&self.root.join(DUMPADM_CONF), conf.as_bytes()).await
     }

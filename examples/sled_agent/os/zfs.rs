@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::io;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use disk_lease::{Claim, DatasetName, PoolName, Withdrawn};
+use disk_lease::{Claim, DatasetName, ManagedDisk, PoolName, Withdrawn};
 use tokio::fs;
 use uuid::{Uuid, uuid};
 
-use super::{Os, if_found, names_in};
+use super::{Os, names_in};
+use crate::error::{Result, require_success};
 
 pub const M2_POOLS: [Uuid; 2] = [
     uuid!("00000000-0000-4000-8000-00000000000a"),
@@ -28,7 +29,7 @@ impl Os {
             for dataset in M2_DATASETS {
                 let name = format!("{pool}/{dataset}");
                 // A broken M.2 shows as errors in the consumers that use it.
-                _ = fs::create_dir_all(mount_point(&self.root, &name)).await;
+                _ = fs::create_dir_all(self.mount_point(&name)).await;
             }
         }
     }
@@ -46,8 +47,7 @@ impl Os {
     ) -> io::Result<BTreeSet<DatasetName>> {
         let mut datasets = BTreeSet::new();
         for parent in ["", "crypt/", "crypt/zone/"] {
-            let directory =
-                mount_point(&self.root, &format!("{pool}/{parent}"));
+            let directory = self.mount_point(&format!("{pool}/{parent}"));
             let names = names_in(&directory).await?.into_iter();
             let names = names.filter(|name| directory.join(name).is_dir());
             datasets.extend(names.flat_map(|n| format!("{parent}{n}").parse()));
@@ -56,18 +56,25 @@ impl Os {
         Ok(datasets)
     }
 
+    /// The real directory of a dataset.
+    pub fn mount_point(&self, zfs_name: &str) -> Utf8PathBuf {
+        mount_point(&self.root, zfs_name)
+    }
+
     pub async fn zfs_create(&self, dataset: &Claim) -> io::Result<()> {
-        fs::create_dir_all(mount_point(&self.root, &dataset.zfs_name())).await
+        fs::create_dir_all(self.mount_point(&dataset.zfs_name())).await
     }
 
-    pub async fn zfs_destroy(&self, proof: &Withdrawn) -> io::Result<()> {
-        self.destroy(&proof.zfs_name()).await
-    }
-
-    pub(super) async fn destroy(&self, zfs_name: &str) -> io::Result<()> {
-        let removed =
-            fs::remove_dir_all(mount_point(&self.root, zfs_name)).await;
-        if_found(removed).map(drop)
+    /// A withdrawn dataset cannot be claimed, so the command holds the disk.
+    pub async fn zfs_destroy(
+        &self,
+        disk: ManagedDisk<'_>,
+        proof: &Withdrawn,
+    ) -> Result<()> {
+        let directory = self.mount_point(&proof.zfs_name());
+        require_success(
+            disk.command("rm").arg("-rf").arg(directory).output().await?,
+        )
     }
 }
 

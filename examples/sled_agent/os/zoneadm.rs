@@ -18,7 +18,6 @@ use tokio::fs;
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
-use super::zfs::mount_point;
 use super::{Os, if_found, names_in, poll, replace};
 
 const HALT_TIMEOUT: Duration = Duration::from_millis(500);
@@ -95,7 +94,7 @@ impl Os {
             return Err(io::Error::other("the zone did not halt"));
         }
         if let Some(root) = record.datasets.first() {
-            self.destroy(root).await?;
+            if_found(fs::remove_dir_all(self.mount_point(root)).await)?;
         }
         fs::remove_file(self.zone_file(name, "halt")).await?;
         fs::remove_file(self.zone_file(name, "json")).await
@@ -104,11 +103,6 @@ impl Os {
     /// While this file exists, the zone ignores requests to halt.
     pub fn zone_wedge_file(&self, name: &str) -> Utf8PathBuf {
         self.zone_file(name, "wedged")
-    }
-
-    /// The real directory of a dataset, for the scenario to look behind the API.
-    pub fn mount_point(&self, zfs_name: &str) -> Utf8PathBuf {
-        mount_point(&self.root, zfs_name)
     }
 
     async fn zone_record(&self, name: &str) -> io::Result<Option<ZoneRecord>> {

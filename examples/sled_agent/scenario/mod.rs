@@ -15,6 +15,7 @@ use serde_json::{Map, json};
 use sha2::{Digest, Sha256};
 use slog::{Discard, Logger, o};
 use tokio::io::AsyncReadExt;
+use tokio::time::timeout;
 use uuid::Uuid;
 
 use self::timeline::Timeline;
@@ -25,12 +26,14 @@ const A: DiskId = DiskId(Uuid::from_u128(0xa));
 const B: DiskId = DiskId(Uuid::from_u128(0xb));
 const C: DiskId = DiskId(Uuid::from_u128(0xc));
 
-pub async fn run() -> Result<()> {
+pub fn run() -> Result<()> {
+    // This outlasts the agent, and its removal ends the zones that still run.
     let root = camino_tempfile::tempdir()?;
-    let story =
-        tokio::time::timeout(Duration::from_secs(120), tell(root.path()));
-    // Removing the directory also ends the zones that are still running.
-    story.await.context("the scenario is stuck")?
+    let runtime = tokio::runtime::Runtime::new()?;
+    runtime.block_on(async {
+        let story = timeout(Duration::from_secs(120), tell(root.path()));
+        story.await.context("the scenario is stuck")?
+    })
 }
 
 async fn tell(root: &Utf8Path) -> Result<()> {
@@ -87,8 +90,8 @@ async fn tell(root: &Utf8Path) -> Result<()> {
     drop(log_download);
     timeline.follow(&release, &[zone, bundles]).await;
 
-    let timeout = release.relinquished_within(Duration::from_secs(1)).await;
-    ensure!(timeout.is_err(), "a is still held");
+    let waited = release.relinquished_within(Duration::from_secs(1)).await;
+    ensure!(waited.is_err(), "a is still held");
     timeline.say("VM 1 will not halt, and a bundle's download has stalled.");
     timeline.say("The operator fences a, which ends leases and leaves claims.");
     release.fence();
@@ -107,9 +110,10 @@ async fn tell(root: &Utf8Path) -> Result<()> {
     timeline.say(format!("Disk a is relinquished: {}.", proof.cause()));
 
     check_the_rest(&agent, &vm(1), &vm(3)).await?;
-    timeline
-        .say("VM 1's logs were bundled. b and c carry on, and VM 3 with them.");
-    println!("\n{}", agent.registry.inventory());
+    timeline.say("VM 1's logs were bundled. Disks b and c carry on:");
+    let others: Vec<_> =
+        [B, C].into_iter().filter_map(holders).flatten().collect();
+    timeline.note(&others);
     Ok(())
 }
 
@@ -180,7 +184,7 @@ async fn start_vm(
     local_storage: &[DiskId],
     image: Option<String>,
 ) -> Result<()> {
-    let local_storage = local_storage.to_vec();
+    let local_storage = local_storage.iter().copied().collect();
     let spec = InstanceSpec { root_disk: Some(root), local_storage, image };
     Ok(agent.instances.start(Uuid::from_u128(id), spec).await?)
 }

@@ -64,7 +64,7 @@ fn describe(holder: &Holder) -> Option<String> {
             format!("{consumer}: lease for {}", purpose.as_ref()?)
         }
         Holder::Claim { consumer, location, .. } => {
-            format!("{consumer}: claim on {}", location.dataset())
+            format!("{consumer}: claim on {location}")
         }
         other => other.to_string(),
     })
