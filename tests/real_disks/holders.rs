@@ -6,7 +6,10 @@ use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use camino::Utf8Path;
-use disk_lease::{DatasetName, Holder, ProcessUse, Release, Relinquished};
+use disk_lease::testing::TestSled;
+use disk_lease::{
+    DatasetName, DiskId, Holder, ProcessUse, Release, Relinquished,
+};
 use rustix::mount::{UnmountFlags, unmount};
 
 use crate::namespace::{mount_tmpfs, run, scratch};
@@ -65,10 +68,7 @@ impl Outsiders {
 async fn across_a_lazy_unmount() {
     let Some((sled, [id])) = sled::isolated().await else { return };
     let volume = mount_debug(&sled, id);
-    let outsiders = Outsiders::using(&volume.dir);
-    volume.unmount_lazily();
-    delay_until_device_is_free(outsiders, sled.expunge(id).await, &volume)
-        .await;
+    hold_unmount_and_expunge(&sled, id, &volume).await;
 }
 
 #[tokio::test]
@@ -77,10 +77,7 @@ async fn across_a_lazy_unmount_of_a_dataset_mounted_after_its_offer() {
     let Some((sled, [id])) = sled::isolated().await else { return };
     let volume = Volume::ext4(debug_dir(&sled, id));
     path(&lease(&sled, id), "file").write("used").await.unwrap();
-    let outsiders = Outsiders::using(&volume.dir);
-    volume.unmount_lazily();
-    delay_until_device_is_free(outsiders, sled.expunge(id).await, &volume)
-        .await;
+    hold_unmount_and_expunge(&sled, id, &volume).await;
 }
 
 #[tokio::test]
@@ -92,6 +89,16 @@ async fn across_a_lazy_unmount_of_a_dataset_that_no_lease_used() {
     let release = sled.expunge(id).await;
     volume.unmount_lazily();
     delay_until_device_is_free(outsiders, release, &volume).await;
+}
+
+async fn hold_unmount_and_expunge(
+    sled: &TestSled,
+    id: DiskId,
+    volume: &Volume,
+) {
+    let outsiders = Outsiders::using(&volume.dir);
+    volume.unmount_lazily();
+    delay_until_device_is_free(outsiders, sled.expunge(id).await, volume).await;
 }
 
 async fn delay_until_device_is_free(

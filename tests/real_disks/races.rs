@@ -73,9 +73,11 @@ async fn a_symlink_swapped_in_is_not_followed() {
         _ = fs::create_dir(&tree);
         _ = fs::create_dir(&dir);
         let (dir, spare) = (dir.as_str(), spare.as_str());
-        for _ in 0..2 {
-            _ = renameat_with(CWD, dir, CWD, spare, RenameFlags::EXCHANGE);
-        }
+        let exchange =
+            || renameat_with(CWD, dir, CWD, spare, RenameFlags::EXCHANGE);
+        _ = exchange();
+        thread::yield_now();
+        _ = exchange();
         _ = fs::remove_dir_all(spare);
     };
     let holder = lease(&sled, id);
