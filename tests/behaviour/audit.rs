@@ -1,0 +1,213 @@
+//! The audit on Linux, with real processes.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use camino::{Utf8Path, Utf8PathBuf};
+use disk_lease::ProcessUse::*;
+use disk_lease::{
+    AuditReport, DiskId, DiskSpec, Holder, ProcessUse, UninspectedProcess, Wait,
+};
+
+use crate::support::*;
+
+const NOBODY: u32 = 65534;
+
+/// A `cat` that waits for input until this is dropped.
+struct Outsider(Child);
+
+impl Outsider {
+    fn start(cat: &mut Command) -> Self {
+        Self(cat.stdin(Stdio::piped()).spawn().unwrap())
+    }
+}
+
+impl Drop for Outsider {
+    fn drop(&mut self) {
+        self.0.wait().unwrap();
+    }
+}
+
+/// Copies in a child. Were this process to write the copy, any other test's
+/// child could inherit the descriptor and make the copy unfit to run.
+fn copy_into(dir: &Utf8Path, file: &str) -> Utf8PathBuf {
+    assert!(Command::new("cp").arg(file).arg(dir).status().unwrap().success());
+    dir.join(Utf8Path::new(file).file_name().unwrap())
+}
+
+async fn assert_delays(rig: &Rig, cat: Outsider, uses: &[ProcessUse]) {
+    let release = rig.expunge().await;
+    audit_finds(&release, &[process(cat.0.id(), "cat", uses)]).await;
+    release.fence();
+    assert_eq!(rig.holders().len(), 1);
+    assert_eq!(release.blockers().waiting_for, [Wait::Audit]);
+    proof(&rig.sled.expunge(rig.other).await).await;
+    drop(cat);
+    assert!(matches!(
+        proof(&release).await.audit(),
+        AuditReport::Passed { .. }
+    ));
+}
+
+fn this_process_uses(holders: &[Holder], kind: ProcessUse) -> bool {
+    holders.iter().any(|holder| {
+        matches!(holder, Holder::Process { pid, uses, .. }
+            if *pid == std::process::id() && uses.contains(&kind))
+    })
+}
+
+#[tokio::test]
+async fn a_descriptor_delays_the_proof_even_if_unlinked() -> TestResult {
+    let rig = Rig::with(|_| {}).await;
+    let file = File::create(rig.dir.join("log"))?;
+    let cat = Outsider::start(Command::new("cat").stdout(file));
+    fs::remove_file(rig.dir.join("log"))?;
+    assert_delays(&rig, cat, &[OpenFile]).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_working_directory_delays_the_proof_even_if_removed() -> TestResult {
+    let rig = Rig::with(|_| {}).await;
+    let pool = rig.dir.ancestors().nth(2).unwrap();
+    let cat = Outsider::start(Command::new("cat").current_dir(pool));
+    fs::remove_dir_all(pool)?;
+    assert_delays(&rig, cat, &[WorkingDirectory]).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_running_program_delays_the_proof() {
+    let rig = Rig::with(|_| {}).await;
+    let cat =
+        Outsider::start(&mut Command::new(copy_into(&rig.dir, "/bin/cat")));
+    assert_delays(&rig, cat, &[Program, Mapping]).await;
+}
+
+#[cfg(target_env = "gnu")]
+#[tokio::test]
+async fn a_mapping_delays_the_proof() -> TestResult {
+    let rig = Rig::with(|_| {}).await;
+    let maps = |pid| fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+    let own = maps(std::process::id());
+    let library =
+        own.split_whitespace().find(|word| word.contains("/libgcc_s"));
+    let copy = copy_into(&rig.dir, library.unwrap());
+    let cat = Outsider::start(Command::new("cat").env("LD_PRELOAD", &copy));
+    until(|| maps(cat.0.id()).contains(copy.as_str())).await;
+    assert_delays(&rig, cat, &[Mapping]).await;
+    Ok(())
+}
+
+/// Changing a root directory takes root, so the disk is where ours already is.
+#[tokio::test]
+async fn a_root_directory_delays_the_proof() -> TestResult {
+    let config = disk_lease::RegistryConfig::default();
+    let log = slog::Logger::root(slog::Discard, slog::o!());
+    let registry = disk_lease::Registry::new(&log, config)?;
+    registry.adopt(DiskSpec::ramdisk())?;
+    registry.finish_recovery();
+    let release = registry.lose(DiskId::RAMDISK)?;
+    until(|| this_process_uses(&release.blockers().holders, RootDirectory))
+        .await;
+    assert!(!is_relinquished(&release));
+    Ok(())
+}
+
+#[tokio::test]
+async fn this_process_is_audited_once_the_count_is_zero() -> TestResult {
+    let rig = Rig::with(|_| {}).await;
+    let claim = path(&rig.lease("test"), "file").claim("unported")?;
+    let escaped = File::create(claim.path()?)?;
+    let release = rig.expunge().await;
+    assert_eq!(held_by(&release), ["test: claim unported"]);
+    assert!(release.blockers().waiting_for.is_empty());
+    claim.retract();
+    until(|| this_process_uses(&release.blockers().holders, OpenFile)).await;
+    drop(escaped);
+    proof(&release).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_withdrawal_is_audited_within_its_dataset() -> TestResult {
+    let rig = Rig::with(|_| {}).await;
+    let beside = rig.dir.with_file_name("debugger");
+    fs::create_dir(&beside)?;
+    let _beside = Outsider::start(Command::new("cat").current_dir(beside));
+    let within = Outsider::start(Command::new("cat").current_dir(&rig.dir));
+    let withdrawal = rig.registry().withdraw_dataset(rig.id, DEBUG)?;
+    let holder = process(within.0.id(), "cat", &[WorkingDirectory]);
+    until(|| withdrawal.blockers().holders == [holder.clone()]).await;
+    drop(within);
+    let proof = soon(withdrawal.withdrawn()).await?;
+    assert!(matches!(proof.audit(), AuditReport::Passed { .. }));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pool_behind_a_symlink_is_audited_where_it_is() -> TestResult {
+    let rig = Rig::with(|_| {}).await;
+    let pool = rig.dir.ancestors().nth(2).unwrap();
+    fs::rename(pool, rig.sled.root().join("moved"))?;
+    symlink(rig.sled.root().join("moved"), pool)?;
+    let cat = Outsider::start(Command::new("cat").current_dir(&rig.dir));
+    assert_delays(&rig, cat, &[WorkingDirectory]).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_scan_that_cannot_run_blocks_the_proof() -> TestResult {
+    let rig = Rig::with(|_| {}).await;
+    let pool = rig.dir.ancestors().nth(2).unwrap();
+    fs::remove_dir_all(pool)?;
+    symlink(pool, pool)?;
+    let release = rig.expunge().await;
+    audit_fails(&release, "cannot resolve the pool's directory").await;
+    fs::remove_file(pool)?;
+    proof(&release).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_process_that_may_not_be_inspected_is_listed() -> TestResult {
+    if rustix::process::geteuid().is_root() {
+        // Root may inspect anything, so run this test again as nobody.
+        let name = std::thread::current().name().unwrap().to_owned();
+        let mut again = Command::new("/proc/self/exe");
+        again.args(["--exact", &name]).uid(NOBODY).gid(NOBODY);
+        let output = again.env_remove("TMPDIR").output()?;
+        let text = String::from_utf8_lossy(&output.stdout);
+        assert!(text.contains("ok. 1 passed"), "{text}");
+        return Ok(());
+    }
+    // The kernel hides a process whose program its owner may not read.
+    let rig = Rig::with(|_| {}).await;
+    let secret = copy_into(rig.sled.root(), "/bin/cat");
+    fs::set_permissions(&secret, fs::Permissions::from_mode(0o100))?;
+    let cat = Outsider::start(Command::new(secret).current_dir(&rig.dir));
+    let pid = cat.0.id();
+    let name = || fs::read_to_string(format!("/proc/{pid}/comm")).unwrap();
+    until(|| name() == "cat\n").await;
+
+    let proof = proof(&rig.expunge().await).await;
+    let AuditReport::Passed { uninspected } = proof.audit() else {
+        panic!("the audit is on by default")
+    };
+    let listed = UninspectedProcess { pid, command: Some("cat".into()) };
+    assert!(uninspected.contains(&listed), "{uninspected:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn with_the_audit_off_the_proof_says_so() -> TestResult {
+    let rig = Rig::new().await;
+    let _unseen = File::create(rig.dir.join("file"))?;
+    assert_eq!(
+        *proof(&rig.expunge().await).await.audit(),
+        AuditReport::Skipped
+    );
+    Ok(())
+}

@@ -1,0 +1,66 @@
+//! The count, checked against this process's table of descriptors.
+
+use futures::future::try_join_all;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::support::*;
+
+fn open_on_sled(rig: &Rig) -> usize {
+    let entries = std::fs::read_dir("/proc/self/fd").unwrap().flatten();
+    let targets = entries.filter_map(|entry| entry.path().read_link().ok());
+    targets.filter(|target| target.starts_with(rig.sled.root())).count()
+}
+
+#[tokio::test]
+async fn a_dropped_file_is_closed_before_the_proof() -> TestResult {
+    let rig = Rig::new().await;
+    for _ in 0..200 {
+        let lease = rig.lease("test");
+        let mut file = path(&lease, "file").create().await?;
+        assert_eq!(open_on_sled(&rig), 1);
+        file.write_all(b"bytes").await?;
+        drop((file, path(&lease, "staged").stage().await?));
+        start_and_cancel(path(&lease, "file").open());
+        lease.release();
+
+        proof(&rig.expunge().await).await;
+        assert_eq!(open_on_sled(&rig), 0);
+        assert_eq!(names_in(&rig.dir), ["file"]);
+        rig.sled.restore(rig.id).await;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_idle_dataset_has_nothing_open_and_can_be_remade() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let (root, file) = (path(&lease, ""), path(&lease, "file"));
+    file.replace(pattern(1 << 20)).await?;
+    file.copy(&root.join("copy")?).await?;
+    let mut reader = file.open().await?;
+    reader.read_exact(&mut [0; 50_000]).await?;
+    reader.close().await?;
+    let _listing = root.walk().await?;
+    assert_eq!(open_on_sled(&rig), 0);
+
+    std::fs::rename(&rig.dir, rig.dir.with_file_name("old"))?;
+    std::fs::create_dir(&rig.dir)?;
+    file.write("new").await?;
+    assert_eq!(rig.real("file"), "new");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_fence_closes_files_that_nobody_polls() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let file = path(&lease, "file");
+    let _files = try_join_all((0..30).map(|_| file.create())).await?;
+    assert_eq!(open_on_sled(&rig), 30);
+    let release = rig.expunge().await;
+    release.fence();
+    proof(&release).await;
+    assert_eq!(open_on_sled(&rig), 0);
+    Ok(())
+}

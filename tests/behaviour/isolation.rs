@@ -1,0 +1,146 @@
+//! One slow disk, closure or future delays nothing else.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
+
+use futures::future::try_join_all;
+use futures::{FutureExt, poll};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::support::*;
+
+async fn assert_io_works(lease: &disk_lease::Lease) {
+    let file = path(lease, "works");
+    soon(file.write("works")).await.unwrap();
+    assert_eq!(soon(file.read()).await.unwrap(), b"works");
+}
+
+#[tokio::test]
+async fn a_stalled_disk_delays_only_its_own_users() -> TestResult {
+    let rig = Rig::new().await;
+    let (lease, other) = (rig.lease("test"), rig.lease_other());
+    let (stuck, healthy) = (path(&lease, "stuck"), path(&other, "healthy"));
+    stuck.write("stuck").await?;
+    healthy.write("healthy").await?;
+    let open = stuck.append().await?;
+    let stall = rig.stall().await;
+
+    for _ in 0..1_500 {
+        start_and_cancel(stuck.write("stuck"));
+    }
+    let copies = (0..50).flat_map(|_| {
+        [healthy.copy(&path(&lease, "in")), stuck.copy(&healthy)]
+    });
+    let mut copies: Vec<_> = copies.collect();
+    for _ in 0..2 {
+        for copy in &mut copies {
+            assert!(poll!(copy).is_pending());
+        }
+        assert_io_works(&other).await;
+    }
+    drop(open);
+    let release = rig.expunge().await;
+    assert_eq!(rig.holders()[0].matches("write stuck").count(), 1_500);
+
+    drop((copies, stall));
+    lease.release();
+    proof(&release).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_stalled_disk_accepts_only_so_many_bytes() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let mut file = path(&lease, "file").create().await?;
+    let (stall, bytes) = (rig.stall().await, pattern(2 << 20));
+    let accepted = file.write(&bytes).await?;
+    assert!(accepted < 1 << 20);
+
+    let mut rest = Box::pin(file.write_all(&bytes[accepted..]));
+    assert!((&mut rest).now_or_never().is_none());
+    drop(stall);
+    soon(rest).await?;
+    file.close().await?;
+    assert!(std::fs::read(rig.dir.join("file"))? == bytes);
+    Ok(())
+}
+
+#[tokio::test]
+async fn parked_closures_are_bounded_and_starve_no_io() -> TestResult {
+    let rig = Rig::new().await;
+    let (lease, other) = (rig.lease("test"), rig.lease_other());
+    let started = Arc::new(AtomicUsize::new(0));
+    let (unparks, tasks): (Vec<_>, Vec<_>) = (0..600)
+        .map(|_| {
+            let ((unpark, parked), started) =
+                (mpsc::channel::<()>(), started.clone());
+            let task = lease.disk().spawn_blocking(move |_| {
+                started.fetch_add(1, Ordering::SeqCst);
+                _ = parked.recv();
+            });
+            (unpark, task)
+        })
+        .unzip();
+    until(|| started.load(Ordering::SeqCst) >= 64).await;
+
+    assert_io_works(&lease).await;
+    assert_eq!(soon(other.disk().spawn_blocking(|_| 7)).await?, 7);
+    assert_eq!(started.load(Ordering::SeqCst), 64);
+    drop(unparks);
+    soon(try_join_all(tasks)).await?;
+    assert_eq!(started.load(Ordering::SeqCst), 600);
+    Ok(())
+}
+
+#[test]
+fn a_saturated_tokio_blocking_pool_stops_nothing() -> TestResult {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_time().max_blocking_threads(1).build()?.block_on(async {
+        let (_unpark, parked) = mpsc::channel::<()>();
+        tokio::task::spawn_blocking(move || parked.recv());
+        let control = tokio::task::spawn_blocking(|| ());
+
+        let rig = Rig::with(|_| {}).await;
+        let lease = rig.lease("test");
+        assert_io_works(&lease).await;
+        soon(lease.disk().spawn_blocking(|_| ())).await?;
+        soon(lease.disk().command("true").output()).await?;
+        lease.release();
+        proof(&rig.expunge().await).await;
+        assert!(!control.is_finished());
+        Ok(())
+    })
+}
+
+#[tokio::test]
+async fn a_future_that_is_kept_and_not_polled_stalls_nobody() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let (file, large) = (path(&lease, "works"), path(&lease, "large"));
+    large.write(pattern(1 << 20)).await?;
+    let mut kept = Vec::new();
+    for _ in 0..40 {
+        kept.push(file.write("kept").map(drop).boxed());
+        kept.push(file.create().map(drop).boxed());
+        kept.push(large.copy(&file).map(drop).boxed());
+    }
+    kept.retain_mut(|future| future.now_or_never().is_none());
+    assert_io_works(&lease).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_stream_that_is_always_ready_still_yields() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    path(&lease, "file").write(pattern(10_000)).await?;
+    let mut file = path(&lease, "file").open().await?;
+    file.read_u8().await?;
+    let neighbour = tokio::spawn(async {});
+    for _ in 0..5_000 {
+        file.read_u8().await?;
+    }
+    assert!(neighbour.is_finished());
+    Ok(())
+}

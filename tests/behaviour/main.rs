@@ -1,0 +1,25 @@
+//! What the library does, seen through its public API. Nothing here needs root.
+
+mod async_mode;
+#[cfg(target_os = "linux")]
+mod audit;
+mod audit_illumos;
+mod blocking_code;
+mod blocking_mode;
+mod claims;
+mod commands;
+#[cfg(target_os = "linux")]
+mod descriptors;
+mod fence;
+mod intent;
+mod inventory;
+mod isolation;
+mod leases;
+mod messages;
+mod names;
+mod ordering;
+mod readoption;
+mod recovery;
+mod support;
+mod withdrawal;
+mod write_failure;

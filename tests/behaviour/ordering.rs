@@ -1,0 +1,218 @@
+//! Accepted bytes get written, ahead of whatever comes later.
+
+use futures::FutureExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_dropped_files_bytes_come_before_each_later_call() -> TestResult {
+    let rig = Rig::new().await;
+    let (lease, second) = (rig.lease("writer"), rig.lease("reader"));
+    let (later, moved) = (path(&second, "dir/file"), path(&second, "moved"));
+    let dir = later.parent().unwrap();
+    dir.create_dir().await?;
+    let bytes = pattern(500_000);
+    let len = bytes.len() as u64;
+    let write_and_drop = async || {
+        let mut file = path(&lease, "dir/file").create().await.unwrap();
+        file.write_all(&bytes).await.unwrap();
+    };
+    for _ in 0..10 {
+        write_and_drop().await;
+        assert!(later.read().await? == bytes);
+        write_and_drop().await;
+        assert!(later.blocking().read()? == bytes);
+        write_and_drop().await;
+        assert_eq!(later.metadata().await?.len(), len);
+        write_and_drop().await;
+        let entry = dir.read_dir().await?.next().unwrap()?;
+        assert_eq!(entry.metadata().len(), len);
+        write_and_drop().await;
+        assert_eq!(later.copy(&moved).await?, len);
+        write_and_drop().await;
+        later.write("short").await?;
+        rig.registry().flush().await;
+        assert_eq!(rig.real("dir/file"), "short");
+        write_and_drop().await;
+        later.rename(&moved).await?;
+        assert!(std::fs::read(rig.dir.join("moved"))? == bytes);
+        write_and_drop().await;
+        dir.rename(&path(&second, "away")).await?;
+        assert!(std::fs::read(rig.dir.join("away/file"))? == bytes);
+        std::fs::rename(rig.dir.join("away"), rig.dir.join("dir"))?;
+    }
+    Ok(())
+}
+
+/// The disk's threads are stopped, so only the later call can have written.
+#[tokio::test]
+async fn bytes_follow_their_file_through_renames_and_handles() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let blocking = |name| path(&lease, name).blocking();
+    blocking("dir").create_dir()?;
+    let mut first = path(&lease, "dir/a").append().await?;
+    let mut second = path(&lease, "dir/a").append().await?;
+    let _stall = rig.stall().await;
+
+    first.write_all(b"1").await?;
+    second.write_all(b"2").await?;
+    first.write_all(b"3").await?;
+    assert_eq!(rig.real("dir/a"), "");
+    blocking("dir/a").rename(&blocking("dir/b"))?;
+    assert_eq!(rig.real("dir/b"), "123");
+
+    second.write_all(b"4").await?;
+    assert_eq!(blocking("dir/b").read()?, b"1234");
+
+    first.write_all(b"5").await?;
+    assert_eq!(blocking("dir/b").metadata()?.len(), 5);
+    first.write_all(b"6").await?;
+    let cat = lease.disk().blocking().command("cat");
+    assert_eq!(cat.leased_arg(&blocking("dir/b")).output()?.stdout, b"123456");
+    first.write_all(b"7").await?;
+    std::io::Write::write_all(&mut blocking("dir/b").append()?, b"8")?;
+    assert_eq!(rig.real("dir/b"), "12345678");
+    Ok(())
+}
+
+#[tokio::test]
+async fn cancelled_operations_run_in_order() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let at = |name| path(&lease, name);
+    let (large, renamed) = (pattern(1 << 20), at("new/b"));
+    for round in 0..20 {
+        let stall = rig.stall().await;
+        start_and_cancel(at("old").create_dir());
+        start_and_cancel(at("old/a").write(&large));
+        start_and_cancel(at("old/a").write("overtaken"));
+        start_and_cancel(at("old/a").replace("last"));
+        start_and_cancel(at("old/a").rename(&at("old/b")));
+        start_and_cancel(at("old").rename(&at("new")));
+        drop(stall);
+        let content = match round % 2 {
+            0 => renamed.read().await?,
+            _ => renamed.blocking().read()?,
+        };
+        assert_eq!(content, b"last");
+
+        start_and_cancel(renamed.write(&large));
+        renamed.blocking().write("after")?;
+        rig.registry().flush().await;
+        assert_eq!(rig.real("new/b"), "after");
+        start_and_cancel(at("new/c").write(&large));
+        at("new").remove_dir_all().await?;
+        assert!(names_in(&rig.dir).is_empty());
+    }
+    assert!(rig.log.find("an abandoned operation failed").is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn work_in_flight_is_named_and_ends_before_the_proof() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let mut file = path(&lease, "dropped").create().await?;
+    let mut staged = path(&lease, "committed").stage().await?;
+    let stall = rig.stall().await;
+    file.write_all(b"accepted").await?;
+    drop(file);
+    staged.write_all(b"staged").await?;
+    start_and_cancel(staged.commit());
+    start_and_cancel(path(&lease, "cancelled").write("started"));
+    drop(path(&lease, "unpolled").write("never started"));
+    lease.release();
+
+    let release = rig.expunge().await;
+    let [holder] = &rig.holders()[..] else { panic!("one holder") };
+    let mut parts: Vec<_> = holder.split(", ").collect();
+    parts.sort();
+    let expected =
+        ["file committed", "file dropped", "test: released", "write cancelled"];
+    assert_eq!(parts, expected);
+    drop(stall);
+    proof(&release).await;
+    let names = names_in(&rig.dir);
+    assert_eq!(names, ["cancelled", "committed", "dropped"]);
+    let contents: Vec<_> = names.iter().map(|name| rig.real(name)).collect();
+    assert_eq!(contents, ["started", "staged", "accepted"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn no_cancelled_write_lands_after_the_proof() -> TestResult {
+    let rig = Rig::new().await;
+    for round in 0..300 {
+        let (lease, text) = (rig.lease("test"), round.to_string());
+        start_and_cancel(path(&lease, "file").write(&text));
+        lease.release();
+        proof(&rig.expunge().await).await;
+        assert_eq!(rig.real("file"), text);
+        rig.sled.restore(rig.id).await;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_owner_can_await_all_accepted_work() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let mut kept = path(&lease, "kept").create().await?;
+    let discarded = path(&lease, "discarded").stage().await?;
+    let stall = rig.stall().await;
+    kept.write_all(b"kept").await?;
+    drop(discarded);
+    start_and_cancel(path(&lease, "large").replace(pattern(1 << 20)));
+
+    let mut flush = Box::pin(rig.registry().flush());
+    assert!((&mut flush).now_or_never().is_none());
+    drop(stall);
+    soon(flush).await;
+    assert_eq!(names_in(&rig.dir), ["kept", "large"]);
+    assert_eq!(rig.real("kept"), "kept");
+    assert_eq!(rig.holders(), ["test: lease, file kept"]);
+    Ok(())
+}
+
+#[test]
+fn cleanup_needs_no_runtime() -> TestResult {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let rig = runtime.block_on(Rig::new());
+    let lease = rig.lease("test");
+    let (file, staged, stall) = runtime.block_on(async {
+        let mut file = path(&lease, "file").create().await?;
+        let staged = path(&lease, "staged").stage().await?;
+        let stall = rig.stall().await;
+        file.write_all(b"accepted").await?;
+        anyhow::Ok((file, staged, stall))
+    })?;
+    let release = runtime.block_on(rig.expunge());
+    drop(runtime);
+
+    drop((file, staged, stall));
+    lease.release();
+    futures::executor::block_on(release.relinquished())?;
+    assert_eq!(names_in(&rig.dir), ["file"]);
+    assert_eq!(rig.real("file"), "accepted");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_cancelled_read_loses_nothing_and_misses_no_write() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let path = path(&lease, "file");
+    path.write("old").await?;
+    let (mut reader, mut text) = (path.open().await?, String::new());
+    let stall = rig.stall().await;
+    start_and_cancel(reader.read_u8());
+    drop(stall);
+    rig.registry().flush().await;
+
+    path.write("new").await?;
+    reader.read_to_string(&mut text).await?;
+    assert_eq!(text, "new");
+    Ok(())
+}

@@ -1,0 +1,86 @@
+//! A bare registry, for tests that give their own intent and facts.
+
+use disk_lease::{
+    Audit, Claim, Consumer, DiskId, DiskIdentity, DiskSpec, DiskStatus,
+    Generation, PoolName, Registry, RegistryConfig, Release,
+};
+use uuid::Uuid;
+
+use super::ZONE;
+
+pub fn id(n: u128) -> DiskId {
+    DiskId(Uuid::from_u128(n))
+}
+
+pub fn pool(n: u128) -> PoolName {
+    PoolName::External(Uuid::from_u128(n))
+}
+
+fn hardware(n: u128) -> DiskIdentity {
+    let serial = n.to_string();
+    DiskIdentity { vendor: "vendor".into(), model: "model".into(), serial }
+}
+
+pub fn u2(n: u128) -> DiskSpec {
+    u2_with(n, n, n)
+}
+
+pub fn u2_with(disk: u128, pool: u128, serial: u128) -> DiskSpec {
+    DiskSpec::u2(id(disk), Uuid::from_u128(pool), hardware(serial))
+}
+
+pub fn m2(n: u128) -> DiskSpec {
+    DiskSpec::m2(Uuid::from_u128(n), hardware(n))
+}
+
+/// The audit is off, so each call's effects are complete when it returns.
+pub struct Owner {
+    pub registry: Registry,
+    pub consumer: Consumer,
+}
+
+impl Owner {
+    /// A registry that has been told nothing.
+    pub fn restarted() -> Self {
+        let config = RegistryConfig {
+            root: env!("CARGO_TARGET_TMPDIR").into(),
+            audit: Audit::Off,
+            ..Default::default()
+        };
+        let log = slog::Logger::root(slog::Discard, slog::o!());
+        let registry = Registry::new(&log, config).unwrap();
+        Self { consumer: registry.consumer("test"), registry }
+    }
+
+    /// These U.2s are managed at generation 1, and recovery is finished.
+    pub fn managing(disks: &[u128]) -> Self {
+        let owner = Self::restarted();
+        owner.want(1, disks);
+        disks.iter().for_each(|&n| owner.registry.adopt(u2(n)).unwrap());
+        owner.registry.finish_recovery();
+        owner
+    }
+
+    pub fn want(&self, generation: u64, disks: &[u128]) -> Vec<Release> {
+        let disks = disks.iter().copied().map(u2);
+        self.registry
+            .use_only_these_disks(Generation(generation), disks)
+            .unwrap()
+    }
+
+    pub fn claim(&self, disk: u128, key: &str) -> disk_lease::Result<Claim> {
+        self.consumer.claim(key, &self.consumer.location(id(disk), ZONE)?)
+    }
+
+    pub fn status(&self, disk: u128) -> DiskStatus {
+        self.registry.disk_status(id(disk)).unwrap()
+    }
+
+    pub fn state(&self, disk: u128) -> String {
+        self.status(disk).state.to_string()
+    }
+
+    pub fn through(&self) -> Option<u64> {
+        self.registry.inventory().relinquished_through.map(|g| g.0)
+    }
+}

@@ -1,0 +1,97 @@
+//! A sled with two disks and a log.
+
+use std::io::SeekFrom;
+use std::sync::Arc;
+
+use camino::Utf8PathBuf;
+use disk_lease::testing::TestSled;
+use disk_lease::{Audit, DiskId, Lease, Registry, RegistryConfig, Release};
+use tokio::io::{AsyncSeekExt, AsyncWriteExt};
+
+use super::log::Log;
+use super::{DEBUG, describe};
+
+/// No filesystem can write two bytes here.
+pub const NO_ROOM: SeekFrom = SeekFrom::Start(i64::MAX as u64 - 1);
+
+/// More than a disk has threads for its I/O.
+const STALLED_FILES: usize = 20;
+
+/// Methods are about the disk `id`.
+pub struct Rig {
+    pub sled: TestSled,
+    pub id: DiskId,
+    pub other: DiskId,
+    pub log: Arc<Log>,
+    /// The real directory of `id`'s debug dataset.
+    pub dir: Utf8PathBuf,
+}
+
+/// A disk whose I/O has stopped, until this is dropped.
+pub struct Stall(Arc<Log>);
+
+impl Rig {
+    /// The audit is off, so a proof rests on the count alone.
+    pub async fn new() -> Self {
+        Self::with(|config| config.audit = Audit::Off).await
+    }
+
+    pub async fn with(configure: impl FnOnce(&mut RegistryConfig)) -> Self {
+        let log = Arc::<Log>::default();
+        let sled = TestSled::with_config(2, &log.logger(), configure).await;
+        let &[id, other] = sled.disk_ids() else { unreachable!() };
+        Self { dir: sled.dataset_dir(id, DEBUG), sled, id, other, log }
+    }
+
+    pub fn registry(&self) -> &Registry {
+        self.sled.registry()
+    }
+
+    pub fn lease(&self, consumer: &str) -> Lease {
+        self.registry().consumer(consumer).lease(self.id).unwrap()
+    }
+
+    pub fn lease_other(&self) -> Lease {
+        self.registry().consumer("other").lease(self.other).unwrap()
+    }
+
+    pub async fn expunge(&self) -> Release {
+        self.sled.expunge(self.id).await
+    }
+
+    /// The holders in inventory, apart from a [`Stall`]'s own.
+    pub fn holders(&self) -> Vec<String> {
+        let mut holders = self.registry().disk_status(self.id).unwrap().holders;
+        holders.retain(|holder| holder.consumer() != Some("stall"));
+        describe(&holders)
+    }
+
+    /// A file's content, read behind the library's back.
+    pub fn real(&self, path: &str) -> String {
+        std::fs::read_to_string(self.dir.join(path)).unwrap()
+    }
+
+    /// Parks each of the disk's threads in logging a failed write, so that
+    /// later work stays in flight for as long as a test needs.
+    pub async fn stall(&self) -> Stall {
+        let lease = self.lease("stall");
+        let dataset = disk_lease::DatasetName::LOCAL_STORAGE;
+        let dir = lease.disk().dataset(dataset).unwrap().root();
+        let mut files = Vec::new();
+        for _ in 0..STALLED_FILES {
+            files.push(dir.tempfile().await.unwrap());
+        }
+        self.log.park_errors(true);
+        for file in &mut files {
+            file.seek(NO_ROOM).await.unwrap();
+            file.write_all(b"no room").await.unwrap();
+        }
+        Stall(self.log.clone())
+    }
+}
+
+impl Drop for Stall {
+    fn drop(&mut self) {
+        self.0.park_errors(false);
+    }
+}

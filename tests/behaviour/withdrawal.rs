@@ -1,0 +1,233 @@
+//! Draining one dataset while its disk stays managed.
+
+use std::pin::pin;
+use std::process::Stdio;
+use std::time::Duration;
+
+use disk_lease::{
+    DatasetName, ErrorKind, FactError, ReleaseError, Withdrawal, Withdrawn,
+};
+use futures::{FutureExt, poll};
+use tokio::io::AsyncWriteExt;
+
+use crate::support::*;
+
+fn withdraw(rig: &Rig, dataset: DatasetName) -> Withdrawal {
+    rig.registry().withdraw_dataset(rig.id, dataset).unwrap()
+}
+
+fn now(withdrawal: &Withdrawal) -> Result<Withdrawn, ReleaseError> {
+    withdrawal.withdrawn().now_or_never().expect("the withdrawal is over")
+}
+
+#[track_caller]
+fn used_by(withdrawal: &Withdrawal) -> Vec<String> {
+    assert!(withdrawal.withdrawn().now_or_never().is_none());
+    describe(&withdrawal.blockers().holders)
+}
+
+#[tokio::test]
+async fn new_work_is_refused_there_and_below_and_nowhere_else() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let (debug, zone) =
+        (lease.disk().dataset(DEBUG)?, lease.disk().dataset(ZONE)?);
+    let (nested, lookalike) = (debug.nested("a")?, "crypt/debugger".parse()?);
+    rig.registry().offer_dataset(rig.id, nested.name().clone())?;
+    rig.registry().offer_dataset(rig.id, lookalike)?;
+    let mut requested = pin!(nested.release_requested());
+    assert!(poll!(&mut requested).is_pending());
+
+    let proof = now(&withdraw(&rig, DEBUG))?;
+    assert!(poll!(requested).is_ready());
+    for dataset in [&debug, &nested] {
+        assert!(dataset.is_release_requested());
+        let command = lease.disk().command("true").dataset_arg(dataset);
+        for refused in [
+            kind(lease.disk().dataset(dataset.name().clone())),
+            kind(dataset.join("file")?.write("x").await),
+            kind(dataset.snapshot("s")?.read_dir().await),
+            kind(dataset.claim("key")),
+            kind(command.output().await),
+        ] {
+            assert_eq!(refused, ErrorKind::Withdrawn);
+        }
+    }
+    assert!(!lease.is_release_requested() && !zone.is_release_requested());
+    zone.join("file")?.write("x").await?;
+    let offered = rig.registry().disk_status(rig.id).unwrap().datasets;
+    let offered = offered.iter().filter(|name| name.as_str().contains("debug"));
+    assert_eq!(Vec::from_iter(offered), [&"crypt/debugger".parse()?]);
+
+    assert_eq!((proof.disk_id(), proof.dataset()), (rig.id, &DEBUG));
+    assert_eq!(proof.zfs_name(), format!("{}/{DEBUG}", lease.disk().pool()));
+    Ok(())
+}
+
+#[tokio::test]
+async fn files_claims_and_commands_within_it_delay_the_proof() -> TestResult {
+    let rig = Rig::new().await;
+    let (lease, bystander) = (rig.lease("user"), rig.lease("bystander"));
+    let zone = bystander.disk().dataset(ZONE)?;
+    let _elsewhere = (zone.root().tempfile().await?, zone.claim("key")?);
+    let nested = lease.disk().dataset(DEBUG)?.nested("a")?;
+    let mut file = path(&lease, "file").create().await?.into_owned()?;
+    let claim = nested.claim("key")?;
+    let cat = lease.disk().command("cat").current_dir(&path(&lease, ""));
+    let child = cat.stdin(Stdio::piped()).spawn().await?;
+    let mut requested = pin!(file.release_requested());
+    assert!(poll!(&mut requested).is_pending());
+
+    let withdrawal = withdraw(&rig, DEBUG);
+    let users =
+        ["user: lease, file file", "user: claim key", "user: command cat"];
+    assert_eq!(used_by(&withdrawal), users);
+    assert!(claim.is_release_requested() && poll!(requested).is_ready());
+    let status = rig.registry().disk_status(rig.id).unwrap();
+    assert_eq!(status.withdrawals[0].dataset, DEBUG);
+    assert_eq!(describe(&status.withdrawals[0].blockers.holders), users);
+    let timed_out = withdrawal.withdrawn_within(Duration::ZERO).await;
+    assert!(matches!(timed_out, Err(ReleaseError::TimedOut(_))));
+
+    file.write_all(b"still works").await?;
+    file.close().await?;
+    assert_eq!(used_by(&withdraw(&rig, DEBUG)), users[1..]);
+    claim.retract();
+    assert_eq!(used_by(&withdrawal), users[2..]);
+    child.kill()?;
+    soon(withdrawal.withdrawn()).await?;
+    assert_eq!(rig.real("file"), "still works");
+    assert!(rig.registry().disk_status(rig.id).unwrap().withdrawals.is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_open_in_flight_delays_the_proof_as_a_file() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let (mut create, stall) = (path(&lease, "a").create(), rig.stall().await);
+    start_and_cancel(&mut create);
+    let withdrawal = withdraw(&rig, DEBUG);
+    assert_eq!(used_by(&withdrawal), ["test: lease, create a"]);
+    drop(stall);
+    let file = create.await?;
+    assert_eq!(used_by(&withdrawal), ["test: lease, file a"]);
+    file.close().await?;
+    now(&withdrawal)?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_claimed_path_inside_a_nested_dataset_delays_it() -> TestResult {
+    let rig = Rig::new().await;
+    let consumer = rig.registry().consumer("zones");
+    let root = rig.sled.dataset_dir(rig.id, ZONE).join("oxz_a/root");
+    let location = consumer.locate(root)?;
+    let claim = consumer.claim("a", &location)?;
+    now(&withdraw(&rig, ZONE.child("oxz_b")?))?;
+    assert!(!claim.is_release_requested());
+
+    let withdrawal = withdraw(&rig, ZONE.child("oxz_a")?);
+    assert_eq!(used_by(&withdrawal), ["zones: claim a"]);
+    assert!(claim.is_release_requested());
+    assert_eq!(kind(consumer.claim("b", &location)), ErrorKind::Withdrawn);
+    claim.retract();
+    now(&withdrawal)?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn nested_withdrawals_end_apart() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let debug = lease.disk().dataset(DEBUG)?;
+    let (above, below) = (debug.claim("a")?, debug.nested("b")?.claim("b")?);
+    let outer = withdraw(&rig, DEBUG);
+    let inner = withdraw(&rig, DEBUG.child("b")?);
+    assert_eq!(used_by(&inner), ["test: claim b"]);
+    below.retract();
+    now(&inner)?;
+    assert_eq!(used_by(&outer), ["test: claim a"]);
+    above.retract();
+    now(&outer)?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn its_fence_cuts_only_its_files() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let mut cut = path(&lease, "file").create().await?;
+    let mut spared = lease.disk().dataset(ZONE)?.join("a")?.create().await?;
+    cut.write_all(b"accepted").await?;
+    let withdrawal = withdraw(&rig, DEBUG);
+    withdrawal.fence();
+    soon(withdrawal.withdrawn()).await?;
+    assert_eq!(rig.real("file"), "accepted");
+
+    rig.registry().offer_dataset(rig.id, DEBUG)?;
+    let mut reopened = path(&lease, "file").append().await?;
+    withdrawal.fence();
+    assert_eq!(kind(cut.write(b"x").await), ErrorKind::Fenced);
+    reopened.write_all(b"x").await?;
+    spared.write_all(b"x").await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn it_is_offered_again_only_without_a_proof() -> TestResult {
+    let rig = Rig::new().await;
+    let offer = |name| rig.registry().offer_dataset(rig.id, name);
+    let find = || rig.registry().withdrawal(rig.id, &DEBUG);
+    let claim = rig.lease("test").disk().dataset(DEBUG)?.claim("key")?;
+    assert!(find().is_none());
+    let cancelled = withdraw(&rig, DEBUG);
+    offer(DEBUG)?;
+    assert!(!claim.is_release_requested());
+    claim.retract();
+    assert_eq!(now(&cancelled).err(), Some(ReleaseError::BackInUse));
+
+    let withdrawal = withdraw(&rig, DEBUG);
+    let proof = now(&find().unwrap())?;
+    assert_eq!(offer(DEBUG), Err(FactError::ProofHeld(DEBUG)));
+    let child = offer(DEBUG.child("a")?);
+    assert_eq!(child, Err(FactError::ParentWithdrawn(DEBUG)));
+    drop(proof);
+    offer(DEBUG)?;
+    assert_eq!(now(&withdrawal).err(), Some(ReleaseError::BackInUse));
+    Ok(path(&rig.lease("test"), "file").write("again").await?)
+}
+
+#[tokio::test]
+async fn a_destroyed_datasets_name_is_free_after_its_last_proof() -> TestResult
+{
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let debug = lease.disk().dataset(DEBUG)?;
+    let [outer, _inner, proved, _sibling] = ["a", "a/b", "a/c", "z"]
+        .map(|name| withdraw(&rig, DEBUG.child(name).unwrap()));
+    let (first, second, _held) = (now(&outer)?, now(&outer)?, now(&proved)?);
+    first.destroyed();
+    assert_eq!(kind(debug.nested("a")), ErrorKind::Withdrawn);
+    drop(second);
+    debug.nested("a/b")?;
+    assert_eq!(now(&outer).err(), Some(ReleaseError::BackInUse));
+    assert_eq!(kind(debug.nested("a/c")), ErrorKind::Withdrawn);
+    assert_eq!(kind(debug.nested("z")), ErrorKind::Withdrawn);
+    Ok(())
+}
+
+#[tokio::test]
+async fn its_proof_holds_off_the_disks_next_adoption() -> TestResult {
+    let rig = Rig::new().await;
+    let withdrawal = withdraw(&rig, DEBUG);
+    let proof = now(&withdrawal)?;
+    assert!(is_relinquished(&rig.expunge().await));
+    rig.sled.restore(rig.id).await;
+    let consumer = rig.registry().consumer("test");
+    assert_eq!(kind(consumer.lease(rig.id)), ErrorKind::Pending);
+    drop(proof);
+    consumer.lease(rig.id)?.release();
+    assert_eq!(now(&withdrawal).err(), Some(ReleaseError::BackInUse));
+    Ok(())
+}
