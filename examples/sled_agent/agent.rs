@@ -113,7 +113,11 @@ async fn adopt_u2s(
         }
     }
     for pool in unadopted {
-        let disk = DiskSpec::stray_u2(pool);
+        let mut disk = DiskSpec::stray_u2(pool);
+        if registry.disk_status(disk.id()).is_some() {
+            // A config may give a disk the id that was once its pool's.
+            disk = DiskSpec::u2(Uuid::new_v4().into(), pool, identity(pool));
+        }
         let datasets = os.zfs_list(disk.pool()).await?;
         adopt(registry, disk, datasets)?;
     }

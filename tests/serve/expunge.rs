@@ -147,6 +147,18 @@ fn a_disk_comes_back_only_once_its_old_zone_has_gone() {
 }
 
 #[test]
+fn a_stray_pool_is_not_taken_for_the_disk_that_has_its_id() {
+    let [disk] = disks();
+    let mut sled = Sled::with(&config(1, &[disk]));
+    fs::create_dir(sled.pool(Disk { pool: disk.id, ..disk })).unwrap();
+    sled.restart();
+    eventually("the stray pool is relinquished", || {
+        sled.get("/inventory").json()["relinquished_through"] == 1
+    });
+    assert_eq!(sled.disk(disk)["state"], "managed");
+}
+
+#[test]
 fn a_dropped_dataset_is_destroyed_once_idle_and_can_return() {
     let [disk] = disks();
     let sled = Sled::with(&config(1, &[disk]));

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::ZoneBundler;
 use crate::error::{Error, Result, require_success};
-use crate::os::Os;
+use crate::os::{Os, ZoneRecord};
 
 const MAX_ZONES: usize = 128;
 const RETRY: Duration = Duration::from_millis(250);
@@ -45,14 +45,7 @@ impl Zones {
         found.retain(|zone| zone.owner == this.consumer.name());
         for zone in found {
             let stop = this.reserve(&zone.name)?;
-            let claimed =
-                zone.datasets.iter().enumerate().try_for_each(|(n, d)| {
-                    let dataset = this.consumer.locate_dataset(d)?;
-                    this.consumer
-                        .claim_volume(key(&zone.name, n), &dataset)
-                        .map(drop)
-                });
-            if let Err(error) = claimed {
+            if let Err(error) = this.claim_again(&zone) {
                 // What cannot be counted must be gone before recovery finishes.
                 warn!(this.log, "halting {}: {error}", zone.name);
                 this.os.zone_halt_and_uninstall(&zone.name).await?;
@@ -61,6 +54,14 @@ impl Zones {
             tokio::spawn(this.clone().supervise(zone.name, stop));
         }
         Ok(this)
+    }
+
+    fn claim_again(&self, zone: &ZoneRecord) -> Result<()> {
+        for (index, zfs_name) in zone.datasets.iter().enumerate() {
+            let dataset = self.consumer.locate_dataset(zfs_name)?;
+            self.consumer.claim_volume(key(&zone.name, index), &dataset)?;
+        }
+        Ok(())
     }
 
     pub fn consumer(&self) -> &Consumer {
@@ -94,30 +95,24 @@ impl Zones {
         let boot = async {
             let mut claims = vec![root.claim(key(name, 0))?];
             for volume in volumes {
-                let (key, volume_name) =
-                    (key(name, claims.len()), volume.name());
-                claims.push(
-                    volume.disk().claim_volume(key, volume_name.clone())?,
-                );
+                let (disk, key) = (volume.disk(), key(name, claims.len()));
+                claims.push(disk.claim_volume(key, volume.name().clone())?);
             }
             self.os.zone_install(name, self.consumer.name(), &claims).await?;
             if let Some(image) = image {
                 let tar = root.disk().command("tar").current_dir(&root.root());
-                require_success(
-                    tar.arg("-xf").leased_arg(image).output().await?,
-                )?;
+                let unpack = tar.arg("-xf").leased_arg(image).output();
+                require_success(unpack.await?)?;
             }
             Ok(self.os.zone_boot(name).await?)
         };
-        let booted = boot.await;
-        match booted {
-            Ok(()) => {
-                _ = tokio::spawn(self.clone().supervise(name.into(), stop))
-            }
-            // A failed install may have got partway.
-            Err(_) => self.halt(name).await,
+        if let Err(error) = boot.await {
+            // The install may have got partway.
+            self.halt(name).await;
+            return Err(error);
         }
-        booted
+        tokio::spawn(self.clone().supervise(name.to_owned(), stop));
+        Ok(())
     }
 
     /// Asks a zone to stop, and says whether there is one.

@@ -19,6 +19,7 @@ use tokio::fs;
 
 pub use self::zfs::{M2_DATASETS, M2_POOLS};
 pub use self::zone_process::run_zone;
+pub use self::zoneadm::ZoneRecord;
 
 const AGENT_LOCK: &str = "agent.lock";
 const DUMPADM_CONF: &str = "dumpadm.conf";
