@@ -15,7 +15,8 @@ use crate::names::{Error, Result};
 /// The result of a closure given to a `spawn_blocking` method.
 ///
 /// The closure starts without being awaited, and holds a lease of its own until
-/// it returns. Dropping this leaves it running. Awaiting this fails only if the
+/// it returns. Dropping this leaves it running, and discards what it
+/// returns. Awaiting this fails only if the
 /// closure was refused after a fence, and resumes the closure's panic if it
 /// panicked.
 ///
@@ -48,7 +49,7 @@ impl<T: Send + 'static> BlockingTask<T> {
         let (sender, receiver) = oneshot::channel();
         // As in tokio's own `spawn_blocking`, the closure can reach the runtime.
         let runtime = Handle::try_current().ok();
-        lease.disk.clone().closures.submit(Order::Any, move || {
+        lease.disk.clone().closures.submit(Order::default(), move || {
             let _context = runtime.as_ref().map(Handle::enter);
             let result = catch_unwind(AssertUnwindSafe(|| work(&lease)));
             lease.release();

@@ -11,16 +11,21 @@ use rustix::io::retry_on_intr;
 use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid,
 };
-use tokio::sync::{oneshot, watch};
+use slog::Logger;
+use tokio::sync::watch;
 
 use super::{Async, Mode};
 use crate::count::{Gate, HolderId};
+use crate::io::{Job, Reply};
 use crate::names::{Error, Fault, Result};
 
 /// The process of a [`LeasedCommand`](crate::LeasedCommand).
 ///
 /// Dropping this neither kills the process nor lets go of its disks. It is reaped
 /// when it exits, with or without a runtime.
+///
+/// Its pipes are std's, which block. In async code, convert them with tokio's
+/// `from_std`.
 ///
 /// ```
 /// # use disk_lease::testing::TestSled;
@@ -99,6 +104,7 @@ impl Drop for Hold {
 pub(super) struct Launch {
     pub(super) command: Command,
     pub(super) holds: Vec<Hold>,
+    pub(super) log: Logger,
 }
 
 impl Launch {
@@ -106,7 +112,7 @@ impl Launch {
         self.on_own_thread(|mut launch, reply| {
             let output =
                 launch.start().and_then(|child| child.wait_with_output());
-            _ = reply.send(launch.end(output));
+            reply.send(launch.end(output));
         })
         .await
     }
@@ -115,12 +121,12 @@ impl Launch {
         self.on_own_thread(|mut launch, reply| {
             let mut child = match launch.start() {
                 Ok(child) => child,
-                Err(error) => return drop(reply.send(launch.end(Err(error)))),
+                Err(error) => return reply.send(launch.end(Err(error))),
             };
             let pid = Pid::from_child(&child);
             let unreaped = Arc::new(Mutex::new(Some(pid)));
             let (exited, exit) = watch::channel(None);
-            _ = reply.send(Ok(LeasedChild {
+            reply.send(Ok(LeasedChild {
                 stdin: child.stdin.take(),
                 stdout: child.stdout.take(),
                 stderr: child.stderr.take(),
@@ -140,13 +146,13 @@ impl Launch {
 
     async fn on_own_thread<T: Send + 'static>(
         self,
-        run: fn(Self, oneshot::Sender<Result<T>>),
+        run: fn(Self, Reply<T>),
     ) -> Result<T> {
-        let (reply, replied) = oneshot::channel();
+        let (reply, replied) = Job::awaiting_reply(&self.log);
         let failure = self.failure();
         let thread = std::thread::Builder::new().name("disk-command".into());
         thread.spawn(move || run(self, reply)).map_err(failure)?;
-        replied.await.expect("the reaper replies")
+        replied.await
     }
 
     fn start(&mut self) -> io::Result<std::process::Child> {

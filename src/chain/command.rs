@@ -20,7 +20,8 @@ use crate::names::{DatasetName, Result};
 ///
 /// Before it runs, each leased path is checked as far as it exists: its dataset
 /// is mounted, no symlink or mount point is in the way, and the bytes accepted
-/// for it are written.
+/// for it are written. If it is cancelled during those checks, it does not run.
+/// [`Mode`] explains its methods' return types.
 ///
 /// ```
 /// # use disk_lease::{DatasetName, testing::TestSled};
@@ -66,6 +67,8 @@ impl<'lease, M: Mode> LeasedCommand<'lease, M> {
     }
 
     /// Adds the name that `zfs` knows `dataset` by. It need not exist yet.
+    ///
+    /// Nothing is written out first, so close your files before a snapshot.
     pub fn dataset_arg(mut self, dataset: &Dataset<'lease, M>) -> Self {
         self.hold(dataset.disk(), dataset.name());
         self.arg(dataset.location().zfs_name())
@@ -129,7 +132,7 @@ impl<'lease, M: Mode> LeasedCommand<'lease, M> {
     }
 
     fn hold_path(&mut self, path: &LeasedPath<'lease, M>) -> Utf8PathBuf {
-        self.hold(path.disk, path.location.dataset());
+        self.hold(path.disk, &path.location.innermost_dataset());
         self.paths.push(path.clone());
         path.location.real_path(&path.disk.lease.disk.directory)
     }
@@ -149,9 +152,10 @@ impl<'lease, M: Mode> LeasedCommand<'lease, M> {
             let holds = holds?;
             for path in self.paths {
                 let check = path_ops::prepare_for_command;
-                path.run("give a command", Order::Reads, check).await?;
+                path.run("give a command", Order::reads_tree, check).await?;
             }
-            Ok(Launch { command: self.command, holds })
+            let log = self.disks[0].0.lease.disk.log.clone();
+            Ok(Launch { command: self.command, holds, log })
         }
     }
 

@@ -33,7 +33,7 @@ impl FileAccess for Writable {}
 /// only `flush`, [`sync_all`](Self::sync_all) and [`close`](Self::close) tell you
 /// that they were. After a write fails, so does every later call.
 ///
-/// A read sees every write made through this library before it began, and a
+/// A read sees every write that this library had accepted when it began, and a
 /// cancelled read that is tried again is the same read. Bytes already read
 /// ahead do not show what another process has written since.
 ///
@@ -139,8 +139,8 @@ impl<A: FileAccess, M: Mode> OwnedFile<A, M> {
         &self,
     ) -> impl Future<Output = ()> + Send + use<A, M> {
         let (gate, id) = (self.lease.disk.gate.clone(), self.lease.id);
-        let location = self.location();
-        async move { gate.requested(id, Some(location.dataset())).await }
+        let dataset = self.location().enclosing_dataset();
+        async move { gate.requested(id, Some(&dataset)).await }
     }
 
     /// Like [`LeasedFile::close`].

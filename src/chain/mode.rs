@@ -93,8 +93,9 @@ pub(super) fn runner<M: Mode>() -> Runner {
 /// # Cancel safety
 ///
 /// The operation starts when it is first polled. After that, dropping the future
-/// does not stop it: it holds the disk until it ends, later operations on its
-/// path wait for it, and if it fails the failure is logged.
+/// does not stop it: it holds the disk until it ends, and if it fails the failure
+/// is logged. Later operations on its path wait for it, though a file that is
+/// already open does not.
 #[must_use = "an operation does nothing until it is awaited"]
 pub struct Op<'lease, T>(
     Pin<Box<dyn Future<Output = Result<T>> + Send + 'lease>>,

@@ -14,7 +14,8 @@ use crate::names::{Location, Result};
 ///
 /// - None follows a symlink or crosses a mount point, and only regular files
 ///   open.
-/// - None can reach the directory beneath a dataset that is not mounted.
+/// - None reaches the directory beneath its dataset if that is not mounted, or
+///   enters a nested dataset that is withdrawn.
 /// - Each sees the bytes that any open file has accepted for the path.
 /// - It converts to no plain path. Keep a [`location`](Self::location), run a
 ///   [`command`](ManagedDisk::command), or take a [`claim`](Self::claim).

@@ -1,5 +1,7 @@
 //! A path's operations, each declared once for both modes.
 
+use std::sync::Arc;
+
 use super::mode::runner;
 use super::{
     FileAccess, LeasedFile, LeasedPath, Mode, ReadDir, ReadOnly, StagedFile,
@@ -13,12 +15,12 @@ use crate::names::{ErrorKind, Fault, Location, Result};
 impl<'lease, M: Mode> LeasedPath<'lease, M> {
     /// Reads the whole file.
     pub fn read(&self) -> M::Output<'lease, Vec<u8>> {
-        M::deliver(self.run("read", Order::Reads, path_ops::read))
+        M::deliver(self.run("read", Order::reads, path_ops::read))
     }
 
     /// Reads the whole file, which must be UTF-8.
     pub fn read_to_string(&self) -> M::Output<'lease, String> {
-        M::deliver(self.run("read", Order::Reads, path_ops::read_to_string))
+        M::deliver(self.run("read", Order::reads, path_ops::read_to_string))
     }
 
     /// Creates or truncates the file, and writes `bytes`.
@@ -34,7 +36,7 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
         }
         let bytes = bytes.as_ref().to_vec();
         let write = move |to: &Access| path_ops::write(to, &bytes);
-        M::deliver(self.run("write", Order::Changes, write))
+        M::deliver(self.run("write", Order::changes, write))
     }
 
     /// Replaces the file with `bytes`, atomically and durably: a
@@ -42,7 +44,7 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
     pub fn replace(&self, bytes: impl AsRef<[u8]>) -> M::Output<'lease, ()> {
         let bytes = bytes.as_ref().to_vec();
         let replace = move |to: &Access| staging::replace(to, &bytes);
-        M::deliver(self.run("replace", Order::Changes, replace))
+        M::deliver(self.run("replace", Order::changes, replace))
     }
 
     /// Copies the file's content and permissions to `to`, which may be on
@@ -52,23 +54,19 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
     pub fn copy(&self, to: &LeasedPath<'lease, M>) -> M::Output<'lease, u64> {
         let (from, to) = (self.clone(), to.clone());
         M::deliver(async move {
-            let (rest, source) = if from.location.disk() == to.location.disk() {
-                // One disk's threads can do both halves, for one hand-off.
-                let target = to.admit("copy to")?;
-                let order = |from| Order::Copies { from, to: to.location };
-                from.run("copy from", order, move |from| {
-                    let (head, source) = copy::read_head(from)?;
-                    Ok((target.within(|to| copy::write_head(to, head)), source))
-                })
-                .await?
+            let disk = &from.disk.lease.disk;
+            let (rest, source) = if Arc::ptr_eq(disk, &to.disk.lease.disk) {
+                let (from, to) =
+                    (from.admit("copy from")?, to.admit("copy to")?);
+                copy::start_on(disk, runner::<M>(), from, to).await?
             } else {
                 let (head, source) = from
-                    .run("copy from", Order::Reads, copy::read_head)
+                    .run("copy from", Order::reads, copy::read_head)
                     .await?;
                 let write = |to: &Access| copy::write_head(to, head);
-                (to.run("copy to", Order::Changes, write).await, source)
+                (to.run("copy to", Order::changes, write).await?, source)
             };
-            rest?.finish(source, runner::<M>()).await
+            rest.finish(source, runner::<M>()).await
         })
     }
 }
@@ -77,21 +75,21 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
 impl<'lease, M: Mode> LeasedPath<'lease, M> {
     /// Opens the file for reading.
     pub fn open(&self) -> M::Output<'lease, LeasedFile<'lease, ReadOnly, M>> {
-        self.file("open", Order::Reads, |at| path_ops::open(at, Open::Read))
+        self.file("open", Order::reads, |at| path_ops::open(at, Open::Read))
     }
 
     /// Opens a file that exists, for reading and writing.
     pub fn open_read_write(
         &self,
     ) -> M::Output<'lease, LeasedFile<'lease, Writable, M>> {
-        self.file("open", Order::Changes, |at| {
+        self.file("open", Order::changes, |at| {
             path_ops::open(at, Open::ReadWrite)
         })
     }
 
     /// Creates or truncates the file.
     pub fn create(&self) -> M::Output<'lease, LeasedFile<'lease, Writable, M>> {
-        self.file("create", Order::Changes, |at| {
+        self.file("create", Order::changes, |at| {
             path_ops::open(at, Open::Create)
         })
     }
@@ -100,7 +98,7 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
     pub fn create_new(
         &self,
     ) -> M::Output<'lease, LeasedFile<'lease, Writable, M>> {
-        self.file("create", Order::Changes, |at| {
+        self.file("create", Order::changes, |at| {
             path_ops::open(at, Open::CreateNew)
         })
     }
@@ -110,7 +108,7 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
     /// After a write, the position is wherever the file ends when you next read or
     /// seek.
     pub fn append(&self) -> M::Output<'lease, LeasedFile<'lease, Writable, M>> {
-        self.file("open", Order::Changes, |at| path_ops::open(at, Open::Append))
+        self.file("open", Order::changes, |at| path_ops::open(at, Open::Append))
     }
 
     /// Creates a file in this directory that has no name, and so is gone once
@@ -120,14 +118,14 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
     ) -> M::Output<'lease, LeasedFile<'lease, Writable, M>> {
         self.file(
             "create a temporary file in",
-            Order::Changes,
+            Order::changes_temporaries,
             staging::tempfile,
         )
     }
 
     /// Starts a file that will replace this one. See [`StagedFile`].
     pub fn stage(&self) -> M::Output<'lease, StagedFile<'lease, M>> {
-        let staged = self.run("stage", Order::Changes, staging::stage);
+        let staged = self.run("stage", Order::changes, staging::stage);
         M::deliver(async {
             Ok(StagedFile::new(LeasedFile::new(staged.await?)))
         })
@@ -136,7 +134,11 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
     /// Removes the staged and temporary files that a crash left in this
     /// directory, and gives their number. Those still in use are safe.
     pub fn sweep_staged(&self) -> M::Output<'lease, usize> {
-        M::deliver(self.run("sweep", Order::Changes, staging::sweep))
+        M::deliver(self.run(
+            "sweep",
+            Order::changes_temporaries,
+            staging::sweep,
+        ))
     }
 }
 
@@ -144,13 +146,13 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
 impl<'lease, M: Mode> LeasedPath<'lease, M> {
     /// Like [`std::fs::symlink_metadata`].
     pub fn metadata(&self) -> M::Output<'lease, Metadata> {
-        M::deliver(self.run("stat", Order::Reads, path_ops::metadata))
+        M::deliver(self.run("stat", Order::reads, path_ops::metadata))
     }
 
     /// Whether anything, even a broken symlink, has this name. A dataset that
     /// is not mounted is an error.
     pub fn try_exists(&self) -> M::Output<'lease, bool> {
-        M::deliver(self.run("stat", Order::Reads, path_ops::try_exists))
+        M::deliver(self.run("stat", Order::reads, path_ops::try_exists))
     }
 
     /// Lists the directory, with metadata. See [`ReadDir`].
@@ -166,33 +168,33 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
 
     /// Creates the directory.
     pub fn create_dir(&self) -> M::Output<'lease, ()> {
-        M::deliver(self.run("create", Order::Changes, path_ops::create_dir))
+        M::deliver(self.run("create", Order::changes, path_ops::create_dir))
     }
 
     /// Creates the directory and any that are missing above it in the dataset.
     pub fn create_dir_all(&self) -> M::Output<'lease, ()> {
-        M::deliver(self.run("create", Order::Changes, path_ops::create_dir_all))
+        M::deliver(self.run("create", Order::changes, path_ops::create_dir_all))
     }
 
     /// Makes the directory's entries durable.
     pub fn sync_dir(&self) -> M::Output<'lease, ()> {
-        M::deliver(self.run("sync", Order::Reads, path_ops::sync_dir))
+        M::deliver(self.run("sync", Order::reads_tree, path_ops::sync_dir))
     }
 
     /// Removes a file, or a symlink or special file itself.
     pub fn remove_file(&self) -> M::Output<'lease, ()> {
-        M::deliver(self.run("remove", Order::Changes, path_ops::remove_file))
+        M::deliver(self.run("remove", Order::changes, path_ops::remove_file))
     }
 
     /// Removes an empty directory.
     pub fn remove_dir(&self) -> M::Output<'lease, ()> {
-        M::deliver(self.run("remove", Order::Changes, path_ops::remove_dir))
+        M::deliver(self.run("remove", Order::changes, path_ops::remove_dir))
     }
 
     /// Removes the directory and everything in it. A mount point inside stops
     /// it partway, with [`ErrorKind::MountPoint`].
     pub fn remove_dir_all(&self) -> M::Output<'lease, ()> {
-        M::deliver(self.run("remove", Order::Changes, tree::remove_dir_all))
+        M::deliver(self.run("remove", Order::changes, tree::remove_dir_all))
     }
 
     /// Renames this to `to`, which must be in the same dataset.
@@ -205,7 +207,7 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
                 return Err(fault.during(action, Some(&to.location)));
             }
             let target = to.admit("rename to")?;
-            let order = |from| Order::Renames(from, to.location);
+            let order = |from| Order::renames(from, to.location);
             let rename = move |from: &Access| path_ops::rename(from, &target);
             from.run("rename", order, rename).await
         })
@@ -249,7 +251,7 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
 
     fn list(&self, recursive: bool) -> M::Output<'lease, ReadDir<'lease, M>> {
         let list = move |dir: &Access| tree::list(dir, recursive);
-        let (listed, disk) = (self.run("list", Order::Reads, list), self.disk);
+        let (listed, disk) = (self.run("list", Order::reads, list), self.disk);
         M::deliver(async move { Ok(ReadDir::new(disk, listed.await?)) })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::names::{DatasetName, ErrorKind};
+use crate::names::{DatasetName, ErrorKind, Location};
 
 #[derive(Default)]
 pub(super) struct Datasets {
@@ -16,9 +16,16 @@ impl Datasets {
         &self.offered
     }
 
+    /// The name that work at `location` counts against, if any is withdrawn.
+    pub(super) fn affected_by(
+        &self,
+        location: &Location,
+    ) -> Option<DatasetName> {
+        (!self.withdrawn.is_empty()).then(|| location.enclosing_dataset())
+    }
+
     pub(super) fn is_withdrawn(&self, name: &DatasetName) -> bool {
-        !self.withdrawn.is_empty()
-            && name.lineage().any(|name| self.withdrawn.contains_key(name))
+        name.lineage().any(|name| self.withdrawn.contains_key(name))
     }
 
     /// Admits work on `name`, giving the innermost offered name that is or
@@ -66,9 +73,6 @@ impl Datasets {
         name: &DatasetName,
         change: fn(&mut usize),
     ) -> Option<usize> {
-        if self.withdrawn.is_empty() {
-            return None;
-        }
         let adjusted = name.lineage().filter_map(|name| {
             let users = self.withdrawn.get_mut(name)?;
             change(users);

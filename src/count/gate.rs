@@ -104,8 +104,9 @@ impl Gate {
     pub(crate) fn withdraw(&self, name: &DatasetName) {
         let mut count = self.lock();
         let held = count.holders.iter().flat_map(|(_, h)| h.datasets());
-        let used = count.tickets.iter().map(|(_, t)| t.location.dataset());
-        let users = held.chain(used).filter(|d| d.is_within(name)).count();
+        let work =
+            count.tickets.iter().filter(|(_, t)| t.is_within(Some(name)));
+        let users = held.filter(|d| d.is_within(name)).count() + work.count();
         count.datasets.withdraw(name, users);
         drop(count);
         self.requested.notify_waiters();
@@ -145,8 +146,7 @@ impl Gate {
         let mut count = self.lock();
         let mut files = Vec::new();
         for (_, ticket) in &mut count.tickets {
-            let name = ticket.location.dataset();
-            if !ticket.fenced && dataset.is_none_or(|d| name.is_within(d)) {
+            if !ticket.fenced && ticket.is_within(dataset) {
                 ticket.fenced = true;
                 if let Activity::OpenFile(file) = &ticket.activity {
                     files.extend(file.upgrade());

@@ -80,3 +80,12 @@ pub(super) struct TicketRecord {
     pub(super) activity: Activity,
     pub(super) fenced: bool,
 }
+
+impl TicketRecord {
+    /// Whether the work is on the disk at all, or else within `dataset`.
+    pub(super) fn is_within(&self, dataset: Option<&DatasetName>) -> bool {
+        dataset.is_none_or(|name| {
+            self.location.enclosing_dataset().is_within(name)
+        })
+    }
+}

@@ -122,7 +122,7 @@ impl Gate {
 
         let mut work = HashMap::<_, (Vec<_>, Vec<_>)>::new();
         let tickets = count.tickets.iter().map(|(_, ticket)| ticket);
-        for ticket in tickets.filter(|t| covers(t.location.dataset())) {
+        for ticket in tickets.filter(|t| t.is_within(dataset)) {
             let (files, operations) = work.entry(ticket.holder).or_default();
             let location = ticket.location.clone();
             match ticket.activity {

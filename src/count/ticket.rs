@@ -32,6 +32,9 @@ impl Ticket {
         let mut count = gate.lock();
         count.active(lease)?;
         let offered = count.datasets.admit(location.dataset())?;
+        if let Some(name) = count.datasets.affected_by(location) {
+            count.datasets.admit(&name)?;
+        }
         let slot = count.add_ticket(lease.slot, location.clone(), activity);
         Ok((Self { gate: gate.clone(), slot }, offered))
     }
@@ -92,7 +95,8 @@ impl Drop for Ticket {
         let mut count = self.gate.lock();
         let ticket = count.tickets.remove(self.slot);
         count.holders[ticket.holder].tickets -= 1;
-        let dataset = count.leave_dataset(ticket.location.dataset());
+        let dataset = count.datasets.affected_by(&ticket.location);
+        let dataset = dataset.and_then(|name| count.leave_dataset(&name));
         let disk = count.remove_if_done(ticket.holder);
         self.gate.report(count, dataset.max(disk));
     }
@@ -106,7 +110,9 @@ impl Count {
         activity: Activity,
     ) -> usize {
         self.holders[holder].tickets += 1;
-        self.datasets.add_user(location.dataset());
+        if let Some(name) = self.datasets.affected_by(&location) {
+            self.datasets.add_user(&name);
+        }
         let ticket = TicketRecord { holder, location, activity, fenced: false };
         self.tickets.insert(ticket)
     }

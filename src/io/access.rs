@@ -43,7 +43,8 @@ impl Access {
         order: Order,
         work: impl FnOnce(&Self) -> Result<T, Fault> + Send + 'static,
     ) -> Job<T> {
-        let changes = order.changed().any(|path| *path == self.location);
+        let changes =
+            order.changed().any(|path| path.is_within(&self.location));
         Job::start(disk, runner, order, move || self.finish(changes, work))
     }
 
@@ -52,19 +53,12 @@ impl Access {
         self,
         work: impl FnOnce(&Self) -> Result<(), Fault>,
     ) -> Result<()> {
-        self.disk.io.await_turn(&Order::Changes(self.location.clone()));
-        self.within(work)
-    }
-
-    /// Runs a change as part of a job that is already ordered for it.
-    pub(crate) fn within<T>(
-        self,
-        work: impl FnOnce(&Self) -> Result<T, Fault>,
-    ) -> Result<T> {
+        self.disk.io.await_turn(&Order::changes(self.location.clone()));
         self.finish(true, work)
     }
 
-    fn finish<T>(
+    /// Runs `work` as part of a job that is already ordered for it.
+    pub(super) fn finish<T>(
         self,
         changes: bool,
         work: impl FnOnce(&Self) -> Result<T, Fault>,

@@ -9,7 +9,7 @@ use super::open_file::{OpenFile, fill};
 use super::path_ops::{open_regular, truncate};
 use super::read_ahead::{Chunk, MAX_CHUNK};
 use super::stat::Stat;
-use super::{Access, FileHandle, Job, Order, Runner};
+use super::{Access, Disk, FileHandle, Job, Order, Runner};
 use crate::names::{ErrorKind, Fault, Result};
 
 /// The start of the source, which for a small file is all of it.
@@ -27,6 +27,20 @@ pub(crate) type Source = Option<FileHandle>;
 pub(crate) struct Rest {
     copied: u64,
     to: Option<FileHandle>,
+}
+
+/// Both halves of the start in one hand-off, for a copy that stays on `disk`.
+pub(crate) fn start_on(
+    disk: &Disk,
+    runner: Runner,
+    from: Access,
+    to: Access,
+) -> Job<(Rest, Source)> {
+    let order = Order::copies(from.location.clone(), to.location.clone());
+    Job::start(disk, runner, order, move || {
+        let (head, source) = from.finish(false, read_head)?;
+        Ok((to.finish(true, |to| write_head(to, head))?, source))
+    })
 }
 
 pub(crate) fn read_head(from: &Access) -> Result<(Head, Source), Fault> {
@@ -97,7 +111,8 @@ fn write(
     offset: u64,
     bytes: Vec<u8>,
 ) -> Job<Vec<u8>> {
-    let (to, order) = (file.clone(), Order::Changes(file.location.clone()));
+    let (to, order) =
+        (file.clone(), Order::changes(file.location.clone()).using(file));
     Job::start(&file.disk, runner, order, move || {
         to.write_at(offset, &bytes).map(|()| bytes)
     })

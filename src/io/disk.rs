@@ -17,6 +17,7 @@ use crate::sync::Mutex;
 
 const MAX_IO_THREADS: usize = 16;
 const MAX_CLOSURE_THREADS: usize = 64;
+const MAX_AUDIT_THREADS: usize = 4;
 
 pub(crate) struct Disk {
     pub(crate) spec: DiskSpec,
@@ -26,6 +27,8 @@ pub(crate) struct Disk {
     pub(crate) directory: Utf8PathBuf,
     /// Callers' closures may park, so they never share the I/O threads.
     pub(crate) closures: Pool,
+    /// Scans may hang on a dead disk.
+    pub(crate) audits: Pool,
     /// By device. The audit needs these once a lazy unmount has hidden them.
     pub(crate) mounts_seen: Mutex<BTreeMap<u64, SeenMount>>,
     pub(super) io: Pool,
@@ -61,6 +64,7 @@ impl Disk {
             log: log.new(o!("disk" => id, "pool" => pool)),
             directory,
             closures: Pool::new("disk-closure", MAX_CLOSURE_THREADS),
+            audits: Pool::new("disk-audit", MAX_AUDIT_THREADS),
             mounts_seen: Mutex::default(),
             io: Pool::new("disk-io", MAX_IO_THREADS),
             write_queues: Arc::default(),
@@ -102,7 +106,7 @@ impl Disk {
     /// Ends once all work accepted so far has ended.
     pub(crate) fn flush(&self) -> Job<()> {
         let queues = self.write_queues.clone();
-        Job::start(self, Runner::Pool, Order::Last, move || {
+        Job::start(self, Runner::Pool, Order::last(), move || {
             queues.settle_all();
             Ok(())
         })
@@ -112,6 +116,7 @@ impl Disk {
     pub(crate) fn retire(&self) {
         self.io.retire();
         self.closures.retire();
+        self.audits.retire();
         self.gate.shrink();
     }
 }

@@ -26,7 +26,8 @@ pub(crate) struct FileHandle {
     pub(super) file: Arc<OpenFile>,
     ticket_slot: usize,
     runner: Runner,
-    closes_inline: bool,
+    /// Who closes the file if the handle is dropped.
+    closer: Runner,
     position: u64,
     /// A seek from the end, which overrides `position` once the end is known.
     from_end: Option<i64>,
@@ -45,7 +46,7 @@ impl FileHandle {
             file,
             ticket_slot,
             runner: Runner::Pool,
-            closes_inline: false,
+            closer: Runner::Pool,
             position: 0,
             from_end: None,
             appended: false,
@@ -58,7 +59,7 @@ impl FileHandle {
     }
 
     pub(crate) fn run_by(mut self, runner: Runner) -> Self {
-        (self.runner, self.closes_inline) = (runner, runner == Runner::Caller);
+        (self.runner, self.closer) = (runner, runner);
         self.finding_end = None;
         self.unflushed |= self.flushing.take().is_some();
         self.read_ahead.abandon_fetch();
@@ -73,7 +74,7 @@ impl FileHandle {
     #[track_caller]
     pub(crate) fn lend(&mut self) -> Result<(Arc<Disk>, HolderId)> {
         let disk = self.file.disk.clone();
-        self.closes_inline = false;
+        self.closer = Runner::Pool;
         match disk.gate.lend_to_file(self.ticket_slot, &*self.file) {
             Ok(lease) => Ok((disk, lease)),
             Err(kind) => Err(kind.at("take ownership of", self.location())),
@@ -85,30 +86,29 @@ impl FileHandle {
         work: impl FnOnce(&OpenFile) -> Result<T> + Send + 'static,
     ) -> Job<T> {
         let file = self.file.clone();
-        Job::start(&self.file.disk, self.runner, Order::Any, move || {
-            work(&file)
-        })
+        let order = Order::default().using(&file);
+        Job::start(&self.file.disk, self.runner, order, move || work(&file))
     }
 
     pub(crate) fn close(self) -> Job<()> {
-        self.close_after(Order::Any, OpenFile::flush)
+        self.close_after(Order::default(), OpenFile::flush)
     }
 
     pub(crate) fn commit(self) -> Job<()> {
-        let order = Order::Changes(self.location().clone());
+        let order = Order::changes(self.location().clone());
         self.close_after(order, OpenFile::commit)
     }
 
     fn close_after(
-        mut self,
+        self,
         order: Order,
         last: fn(&OpenFile) -> Result<()>,
     ) -> Job<()> {
         let (disk, runner) = (self.file.disk.clone(), self.runner);
-        self.closes_inline = true;
+        let order = order.closing(&self.file);
         Job::start(&disk, runner, order, move || {
             let result = last(&self.file);
-            drop(self);
+            self.file.close();
             result
         })
     }
@@ -239,10 +239,6 @@ impl FileHandle {
 
 impl Drop for FileHandle {
     fn drop(&mut self) {
-        if self.closes_inline {
-            self.file.close();
-        } else {
-            self.file.close_in_background();
-        }
+        self.file.close_in_turn(self.closer);
     }
 }

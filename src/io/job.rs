@@ -16,11 +16,16 @@ pub(crate) enum Runner {
 }
 
 /// The result of work that has started. Dropping it does not stop the work.
-pub(crate) struct Job<T>(Stage<T>);
+pub(crate) struct Job<T>(Source<T>);
 
-enum Stage<T> {
+enum Source<T> {
     Done(Option<Result<T>>),
     Sent(oneshot::Receiver<Result<T, Unreceived>>),
+}
+
+pub(crate) struct Reply<T> {
+    sender: oneshot::Sender<Result<T, Unreceived>>,
+    log: Logger,
 }
 
 /// A failure on its way to a caller, logged if it never arrives (invariant 7).
@@ -38,18 +43,25 @@ impl<T: Send + 'static> Job<T> {
     ) -> Self {
         if runner == Runner::Caller {
             disk.io.await_turn(&order);
-            return Self(Stage::Done(Some(work())));
+            return Self(Source::Done(Some(work())));
         }
+        let (reply, job) = Self::awaiting_reply(&disk.log);
+        // `work` is consumed, so its ticket goes before the caller wakes.
+        disk.io.submit(order, move || reply.send(work()));
+        job
+    }
+
+    pub(crate) fn awaiting_reply(log: &Logger) -> (Reply<T>, Self) {
         let (sender, receiver) = oneshot::channel();
-        let log = disk.log.clone();
-        disk.io.submit(order, move || {
-            // `work` is consumed, so its ticket goes before the caller wakes.
-            let result = work();
-            _ = sender.send(
-                result.map_err(|error| Unreceived { error: Some(error), log }),
-            );
-        });
-        Self(Stage::Sent(receiver))
+        (Reply { sender, log: log.clone() }, Self(Source::Sent(receiver)))
+    }
+}
+
+impl<T> Reply<T> {
+    pub(crate) fn send(self, result: Result<T>) {
+        let unreceived =
+            |error| Unreceived { error: Some(error), log: self.log };
+        _ = self.sender.send(result.map_err(unreceived));
     }
 }
 
@@ -60,8 +72,8 @@ impl<T> Future for Job<T> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
         Poll::Ready(match &mut self.get_mut().0 {
-            Stage::Done(result) => result.take().expect("polled after ready"),
-            Stage::Sent(receiver) => ready!(Pin::new(receiver).poll(cx))
+            Source::Done(result) => result.take().expect("polled after ready"),
+            Source::Sent(receiver) => ready!(Pin::new(receiver).poll(cx))
                 .expect("a disk's thread panicked")
                 .map_err(|mut failure| {
                     failure.error.take().expect("just sent")

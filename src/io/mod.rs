@@ -22,6 +22,6 @@ mod write_queue;
 pub(crate) use access::Access;
 pub(crate) use disk::{Disk, SeenMount};
 pub(crate) use handle::FileHandle;
-pub(crate) use job::{Job, Runner};
+pub(crate) use job::{Job, Reply, Runner};
 pub(crate) use order::Order;
 pub use stat::{FileType, Metadata};

@@ -13,7 +13,7 @@ use slog::error;
 use super::staging::Staging;
 use super::stat::Stat;
 use super::write_queue::WriteQueue;
-use super::{Access, Disk, FileHandle, Metadata, Order};
+use super::{Access, Disk, FileHandle, Metadata, Order, Runner};
 use crate::count::{Revoke, Ticket};
 use crate::names::{Error, ErrorKind, Fault, Location, Result};
 use crate::sync::Mutex;
@@ -26,8 +26,7 @@ pub(crate) struct OpenFile {
     pub(super) queue: Arc<WriteQueue>,
     pub(super) appends: bool,
     len_at_open: u64,
-    /// Discarding a staged file changes its directory.
-    close_order: Order,
+    is_staged: bool,
     /// Held across system calls, so never taken on a runtime's thread.
     descriptor: Mutex<Option<Descriptor>>,
     /// The first write or sync to fail. It is never cleared (invariant 7).
@@ -52,14 +51,13 @@ impl OpenFile {
         appends: bool,
         staging: Option<Staging>,
     ) -> Result<FileHandle, Fault> {
-        let directory = staging.as_ref().and_then(|_| access.location.parent());
         let open = Arc::new(Self {
             disk: access.disk.clone(),
             location: access.location.clone(),
             queue: access.disk.write_queues.for_file(stat.id),
             appends,
             len_at_open: stat.metadata.len(),
-            close_order: directory.map_or(Order::Any, Order::Changes),
+            is_staged: staging.is_some(),
             descriptor: Mutex::new(None),
             failure: OnceLock::new(),
             fenced: AtomicBool::new(false),
@@ -172,11 +170,23 @@ impl OpenFile {
         self.closed.store(true, Ordering::SeqCst);
     }
 
-    pub(super) fn close_in_background(self: &Arc<Self>) {
-        if !self.closed.load(Ordering::SeqCst) {
-            let file = self.clone();
-            self.disk.io.submit(self.close_order.clone(), move || file.close());
+    /// Closes once the jobs already started on the file have run.
+    pub(super) fn close_in_turn(self: &Arc<Self>, runner: Runner) {
+        if self.closed.load(Ordering::SeqCst) {
+            return;
         }
+        let staged_in =
+            self.is_staged.then(|| self.location.parent()).flatten();
+        let order = staged_in
+            .map(Order::changes_temporaries)
+            .unwrap_or_default()
+            .closing(self);
+        if runner == Runner::Caller {
+            self.disk.io.await_turn(&order);
+            return self.close();
+        }
+        let file = self.clone();
+        self.disk.io.submit(order, move || file.close());
     }
 
     fn fail(&self, action: &'static str, error: std::io::Error) -> Error {
@@ -211,7 +221,7 @@ impl OpenFile {
 impl Revoke for OpenFile {
     fn revoke(self: Arc<Self>) {
         self.fenced.store(true, Ordering::SeqCst);
-        self.close_in_background();
+        self.close_in_turn(Runner::Pool);
     }
 }
 

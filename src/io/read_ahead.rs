@@ -190,13 +190,20 @@ impl Chunk {
     ) -> Job<Self> {
         let spare = (spare.capacity() == size).then_some(spare);
         let source = file.clone();
-        Job::start(&file.disk, runner, Order::Any, move || {
-            // Allocated late, so that a job waiting on a slow disk is small.
-            let mut bytes = spare.unwrap_or_else(|| Vec::with_capacity(size));
-            let version = source.queue.version();
-            let end_seen = source.fill(offset, &mut bytes)?.then(Instant::now);
-            Ok(Self { offset, bytes, version, end_seen })
-        })
+        Job::start(
+            &file.disk,
+            runner,
+            Order::default().using(file),
+            move || {
+                // Allocated late, so that a job waiting on a slow disk is small.
+                let mut bytes =
+                    spare.unwrap_or_else(|| Vec::with_capacity(size));
+                let version = source.queue.version();
+                let end_seen =
+                    source.fill(offset, &mut bytes)?.then(Instant::now);
+                Ok(Self { offset, bytes, version, end_seen })
+            },
+        )
     }
 
     /// Answers a read at `offset`, if this chunk can.

@@ -16,7 +16,7 @@ use crate::names::Fault;
 
 /// Followed by the adoption's staging id, a dot and a random id. A sweep must
 /// recognise what every earlier release left, so this never changes.
-const PREFIX: &str = ".disk-lease-staged.";
+pub(super) const PREFIX: &str = ".disk-lease-staged.";
 const PRIVATE: Mode = Mode::from_raw_mode(0o600);
 
 /// A temporary name beside its destination, removed on drop unless committed.

@@ -148,7 +148,7 @@ impl WriteQueue {
 
     fn write_in_background(self: Arc<Self>, disk: &Arc<Disk>) {
         let owner = disk.clone();
-        disk.io.submit(Order::Any, move || {
+        disk.io.submit(Order::default(), move || {
             loop {
                 self.write_batch();
                 let mut filling = self.filling.lock().unwrap();

@@ -155,6 +155,12 @@ impl Location {
         dataset
     }
 
+    /// Like `innermost_dataset`, except that a mount point belongs to the dataset
+    /// that it is in, so that it can be removed once it is empty.
+    pub(crate) fn enclosing_dataset(&self) -> DatasetName {
+        self.parent().as_ref().unwrap_or(self).innermost_dataset()
+    }
+
     /// The name that `zfs` knows the dataset or snapshot by.
     pub(crate) fn zfs_name(&self) -> String {
         let name = format!("{}/{}", self.pool(), self.dataset());

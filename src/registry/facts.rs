@@ -28,13 +28,16 @@ impl State {
         let before = self.predecessors(&spec).last();
         if unwanted_at.is_some()
             && last.is_none()
-            && before.is_some_and(|old| old.removed && *old.spec() == spec)
+            && before.is_some_and(|old| {
+                old.removed && old.was_adopted && *old.spec() == spec
+            })
         {
             // Nothing exports an expunged pool, so every pass finds it again.
             return Ok(());
         }
         let index = current.unwrap_or_else(|| self.add_adoption(spec));
         self.config.audit.remember_mounts(&self.adoptions[index].disk);
+        self.adoptions[index].was_adopted = true;
         match unwanted_at {
             Some(generation) => {
                 self.release(index, ReleaseCause::Unwanted { generation });
@@ -47,12 +50,13 @@ impl State {
     fn refuse_conflict(&self, spec: &DiskSpec) -> Result<(), FactError> {
         let live =
             self.adoptions.iter().filter(|a| a.is_live()).map(|a| a.spec());
-        // A U.2 may otherwise overlap a wanted disk: it is then what that disk
+        // A known U.2 may otherwise overlap a wanted disk: it is then what that disk
         // replaces, found after a restart.
         let wanted =
             self.intent.iter().flat_map(|intent| intent.disks.values());
         let wanted = wanted.filter(|wanted| {
             !spec.is_u2()
+                || spec.identity().is_none()
                 || (wanted.id(), wanted.pool()) == (spec.id(), spec.pool())
         });
         match live.chain(wanted).find(|o| *o != spec && o.overlaps(spec)) {

@@ -98,7 +98,7 @@ impl Registry {
     }
 
     /// Says that a disk's pool is on the sled. Repeating it is harmless, also for an
-    /// unwanted disk that is already relinquished.
+    /// unwanted disk that has been relinquished since.
     ///
     /// The disk is managed once it is wanted (if it is a U.2), and any earlier
     /// adoption of its id, pool or hardware is relinquished with its proofs
@@ -196,11 +196,19 @@ impl Registry {
     /// It does not sync, and does not wait for closures or child processes. A hung
     /// disk holds it up. Cancel-safe.
     pub async fn flush(&self) {
-        let flushes: Vec<_> =
-            self.0.read().adoptions.iter().map(|a| a.disk.flush()).collect();
-        for flush in flushes {
-            // A failed write goes to its file's holder, and to the log.
-            _ = flush.await;
+        // A cancelled open ends in the first round, and queues its file's cleanup.
+        for _ in 0..2 {
+            let flushes: Vec<_> = self
+                .0
+                .read()
+                .adoptions
+                .iter()
+                .map(|a| a.disk.flush())
+                .collect();
+            for flush in flushes {
+                // A failed write goes to its file's holder, and to the log.
+                _ = flush.await;
+            }
         }
     }
 }

@@ -40,7 +40,7 @@ pub struct Release {
 
 /// Proof that a disk was let go, for teardown code to demand.
 ///
-/// When it was made, no lease, file, operation or claim held the disk, and the
+/// When the disk was relinquished, no lease, file, operation or claim held the disk, and the
 /// audit found no process using it. While it exists, neither the disk's id, its
 /// pool nor its hardware is managed again, so drop it when teardown is done.
 ///

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use slog::{Logger, info, warn};
 use tokio::sync::watch;
@@ -20,6 +21,7 @@ use crate::names::{DatasetName, DiskId, DiskSpec};
 use crate::sync::{Mutex, RwLock, RwLockReadGuard};
 
 const MAX_HISTORY: usize = 1024;
+const FASTEST_WATCHDOG: Duration = Duration::from_millis(1);
 
 pub(super) struct Shared {
     /// Taken before any gate's or drain's lock, and never held across disk I/O.
@@ -104,6 +106,7 @@ impl State {
             number: self.next_number(),
             disk: Arc::new(Disk::new(spec, gate, &self.log, directory, mounts)),
             present: false,
+            was_adopted: false,
             removed: false,
             last_wanted,
             release: None,
@@ -261,8 +264,10 @@ impl State {
             self.watchdog = None;
         } else if self.watchdog.is_none() {
             let (sender, stopped) = mpsc::channel();
-            let (shared, period) =
-                (self.shared.clone(), self.config.slow_release);
+            let (shared, period) = (
+                self.shared.clone(),
+                self.config.slow_release.max(FASTEST_WATCHDOG),
+            );
             let watch = move || {
                 while stopped.recv_timeout(period)
                     == Err(RecvTimeoutError::Timeout)

@@ -1,5 +1,5 @@
-//! The audit on illumos: `fuser -c` on each mount, and `/proc` for a plain
-//! directory, which `fuser -c` refuses.
+//! The audit on illumos: `fuser -c` on each mount, then `/proc` for plain
+//! directories and snapshots, which are not in the mount table.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -51,7 +51,7 @@ pub(super) fn scan(
         let program = links(pid).join("a.out").read_link().ok()?;
         Some(program.file_name()?.to_string_lossy().into_owned())
     };
-    if users.is_empty() && !scope.disk.requires_mounts {
+    if users.is_empty() {
         let inspect = |pid| uses_by_path(&links(pid), scope);
         return inspect_processes(proc.as_std_path(), inspect, command);
     }

@@ -19,7 +19,7 @@ use slog::warn;
 use self::scope::{Findings, Scope};
 use super::drain::{Drain, Stage};
 use super::state::{Shared, State};
-use crate::io::Disk;
+use crate::io::{Disk, Order};
 
 const FIRST_RETRY: Duration = Duration::from_millis(2);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
@@ -102,30 +102,29 @@ impl Audit {
     }
 }
 
-/// Scans until nothing is found, on a thread of its own, since a dead disk may
-/// hang a scan.
+/// Scans until nothing is found.
 pub(super) fn start(shared: Weak<Shared>, audit: &Audit, drain: Arc<Drain>) {
     *drain.stage() = Stage::Auditing(Ok(Vec::new()));
-    let (audit, audited) = (audit.clone(), drain.clone());
-    let scan_until_clean = move || {
-        let mut pause = FIRST_RETRY;
-        loop {
-            let scan = audit.scan(&audited).map_err(|error| error.to_string());
-            match shared.upgrade() {
-                Some(shared)
-                    if shared.update(|s| s.record_scan(&audited, scan)) => {}
-                _ => return,
-            }
+    queue_scan(shared, audit.clone(), drain, FIRST_RETRY);
+}
+
+/// One scan to a job, so that a disk's drains take turns.
+fn queue_scan(
+    shared: Weak<Shared>,
+    audit: Audit,
+    drain: Arc<Drain>,
+    pause: Duration,
+) {
+    drain.disk.clone().audits.submit(Order::default(), move || {
+        let scan = audit.scan(&drain).map_err(|error| error.to_string());
+        let record = |shared: Arc<Shared>| {
+            shared.update(|state| state.record_scan(&drain, scan))
+        };
+        if shared.upgrade().is_some_and(record) {
             thread::sleep(pause);
-            pause = SLOWEST_RETRY.min(pause * 2);
+            queue_scan(shared, audit, drain, SLOWEST_RETRY.min(pause * 2));
         }
-    };
-    let thread = thread::Builder::new().name("disk-audit".into());
-    if let Err(error) = thread.spawn(scan_until_clean) {
-        // The next change to the registry tries again.
-        warn!(drain.log, "cannot start the audit"; "error" => %error);
-        *drain.stage() = Stage::Waiting;
-    }
+    });
 }
 
 impl State {

@@ -71,7 +71,7 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
 }
 
 /// A mount's name within `pool`, if it is one of the pool's datasets or snapshots,
-/// wherever that is mounted, or else is mounted in the pool's directory.
+/// is mounted in the pool's directory, or is a loopback mount of something there.
 pub(super) fn name_in_pool(
     pool: PoolName,
     pool_directory: &Path,
@@ -81,9 +81,10 @@ pub(super) fn name_in_pool(
     let dataset = source.to_str().and_then(|source| source.split('@').next());
     let by_source =
         dataset.and_then(|d| Path::new(d).strip_prefix(pool.to_string()).ok());
-    by_source
-        .or(mount_point.strip_prefix(pool_directory).ok())
-        .map(Path::to_owned)
+    let mut by_path = [mount_point, source].into_iter();
+    let by_path =
+        by_path.find_map(|path| path.strip_prefix(pool_directory).ok());
+    by_source.or(by_path).map(Path::to_owned)
 }
 
 /// Inspects every process in `proc`, including those that start meanwhile: a holder
