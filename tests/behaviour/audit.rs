@@ -8,7 +8,8 @@ use std::process::{Child, Command, Stdio};
 use camino::{Utf8Path, Utf8PathBuf};
 use disk_lease::ProcessUse::*;
 use disk_lease::{
-    AuditReport, DiskId, DiskSpec, Holder, ProcessUse, UninspectedProcess, Wait,
+    AuditReport, DiskId, DiskSpec, Generation, Holder, ProcessUse,
+    UninspectedProcess, Wait,
 };
 
 use crate::support::*;
@@ -209,5 +210,23 @@ async fn with_the_audit_off_the_proof_says_so() -> TestResult {
         *proof(&rig.expunge().await).await.audit(),
         AuditReport::Skipped
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pool_that_turns_up_after_its_release_is_audited() -> TestResult {
+    let rig = Rig::with(|_| {}).await;
+    let intend =
+        |n, disks| rig.registry().use_only_these_disks(Generation(n), disks);
+    intend(2, vec![u2(1)])?;
+    proof(&intend(3, vec![])?[0]).await;
+
+    let dir = rig.sled.root().join(format!("pool/ext/{}", id(1)));
+    fs::create_dir(&dir)?;
+    let cat = Outsider::start(Command::new("cat").current_dir(dir));
+    rig.registry().adopt(u2(1))?;
+    let holder = process(cat.0.id(), "cat", &[WorkingDirectory]);
+    audit_finds(&rig.registry().release(id(1)).unwrap(), &[holder]).await;
+    assert_eq!(rig.registry().inventory().relinquished_through, None);
     Ok(())
 }

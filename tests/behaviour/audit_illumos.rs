@@ -84,13 +84,20 @@ async fn fuser_is_asked_about_each_mount_of_the_pool_and_no_other() {
         (&format!("{pool}/crypt/zone/a/data"), "/zone/a/root/data"),
         (&format!("{pool}/crypt/zone@snapshot"), "/snapshot"),
         ("/elsewhere", lofs.as_str()),
+        (dir.join("shared").as_str(), "/zone/b/root/data"),
         (&format!("{pool}0/crypt"), "/lookalike"),
     ]);
     system.write("holders", "1 cr /\n2 o /lookalike\n");
 
     let proof = proof(&system.rig.expunge().await).await;
     assert_eq!(*proof.audit(), AuditReport::Passed { uninspected: vec![] });
-    let asked = [dir.as_str(), "/zone/a/root/data", "/snapshot", lofs.as_str()];
+    let asked = [
+        dir.as_str(),
+        "/zone/a/root/data",
+        "/snapshot",
+        lofs.as_str(),
+        "/zone/b/root/data",
+    ];
     assert_eq!(system.calls(), asked.map(|point| format!("-c {point}")));
 }
 
@@ -224,4 +231,35 @@ async fn a_process_list_without_this_process_proves_nothing() {
     fs::remove_dir_all(system.at(&format!("proc/{}", std::process::id())))
         .unwrap();
     audit_fails(&system.rig.expunge().await, "not in the process list").await;
+}
+
+#[tokio::test]
+async fn a_holder_in_a_snapshot_is_found_though_fuser_misses_it() {
+    let system = Illumos::new(true).await;
+    system.link("proc/7/path/a.out", "/usr/bin/less");
+    system.link("proc/7/path/3", system.rig.dir.join(".zfs/snapshot/s/log"));
+    let release = system.rig.expunge().await;
+    audit_finds(&release, &[process(7, "less", &[OpenFile])]).await;
+}
+
+#[tokio::test]
+async fn a_hung_disk_takes_a_bounded_number_of_scans() -> TestResult {
+    let system = Illumos::new(true).await;
+    let (rig, pool) = (&system.rig, system.pool());
+    let names = (0..20).map(|n| DEBUG.child(n.to_string()).unwrap());
+    let sources: Vec<_> =
+        names.clone().map(|n| format!("{pool}/{n}")).collect();
+    system.mount(&Vec::from_iter(sources.iter().map(|s| (s.as_str(), "/a"))));
+    system.write("hang", "");
+    let withdraw = |name| rig.registry().withdraw_dataset(rig.id, name);
+    let withdrawals = names.map(withdraw).collect::<Result<Vec<_>, _>>()?;
+
+    until(|| system.calls().len() >= 4).await;
+    proof(&rig.sled.expunge(rig.other).await).await;
+    assert_eq!(system.calls().len(), 4);
+    system.remove("hang");
+    for withdrawal in withdrawals {
+        soon(withdrawal.withdrawn()).await?;
+    }
+    Ok(())
 }

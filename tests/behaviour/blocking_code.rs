@@ -91,6 +91,24 @@ async fn a_file_keeps_its_position_when_handed_over() -> TestResult {
 }
 
 #[tokio::test]
+async fn a_closure_hands_a_file_back_at_its_position() -> TestResult {
+    let rig = Rig::new().await;
+    let task = path(&rig.lease("test"), "file").spawn_blocking(|path| {
+        let mut file = path.create()?;
+        for _ in 0..100 {
+            file.write_all(b"a")?;
+        }
+        anyhow::Ok(file.into_owned()?.into_async())
+    });
+    let mut file = task.await??;
+    assert_eq!(rig.holders(), ["test: lease, file file"]);
+    file.write_all(b"b").await?;
+    file.flush().await?;
+    assert_eq!(rig.real("file"), "a".repeat(100) + "b");
+    Ok(())
+}
+
+#[tokio::test]
 async fn an_abandoned_closure_holds_the_disk_until_it_ends() -> TestResult {
     let rig = Rig::new().await;
     let lease = rig.lease("test");

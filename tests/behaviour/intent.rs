@@ -200,8 +200,8 @@ fn the_generation_stays_right_when_old_records_are_dropped() -> TestResult {
     let forgotten = owner.want(3, &[4]).remove(0);
     for generation in 4..1_100 {
         owner.want(generation, &[u128::from(generation) + 1]);
-        assert_eq!(owner.through(), Some(1));
     }
+    assert_eq!(owner.through(), Some(1));
     assert_eq!(owner.registry.inventory().disks.len(), 1_024 + 2);
     assert_eq!(
         outcome(&forgotten).unwrap().err(),

@@ -144,3 +144,24 @@ async fn a_stream_that_is_always_ready_still_yields() -> TestResult {
     assert!(neighbour.is_finished());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_slow_change_delays_only_what_depends_on_it() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let (dir, slow) = (path(&lease, ""), path(&lease, "slow"));
+    let stall = rig.stall_files(vec![slow.create().await?]).await;
+    start_and_cancel(slow.write("slow"));
+    let mut sync = dir.sync_dir();
+    start_and_cancel(&mut sync);
+
+    soon(dir.tempfile()).await?;
+    drop(soon(dir.join("staged")?.stage()).await?);
+    soon(dir.sweep_staged()).await?;
+    assert_io_works(&lease).await;
+    assert!(poll!(&mut sync).is_pending());
+    drop(stall);
+    soon(sync).await?;
+    assert_eq!(rig.real("slow"), "slow");
+    Ok(())
+}

@@ -1,6 +1,8 @@
 //! A disk, its pool or its hardware comes back.
 
-use disk_lease::{ErrorKind, Generation, ReleaseError, Wait};
+use disk_lease::{
+    DiskSpec, ErrorKind, FactError, Generation, ReleaseError, Wait,
+};
 
 use crate::support::*;
 
@@ -130,5 +132,27 @@ fn an_expunged_disks_claims_are_not_carried_over() -> TestResult {
     assert_eq!(describe(&owner.status(1).holders), ["test: claim zone"]);
     zone.retract();
     assert_eq!(owner.state(1), "managed");
+    Ok(())
+}
+
+#[test]
+fn a_pool_that_was_used_meanwhile_is_proved_afresh() -> TestResult {
+    let owner = Owner::managing(&[1]);
+    for (generation, disk) in [(2, u2_with(2, 1, 2)), (3, u2(2))] {
+        let generation = Generation(generation);
+        owner.registry.use_only_these_disks(generation, [disk.clone()])?;
+        owner.registry.adopt(disk)?;
+    }
+    owner.registry.adopt(u2(1))?;
+    assert!(is_relinquished(&owner.registry.release(id(1)).unwrap()));
+    Ok(())
+}
+
+#[test]
+fn a_wanted_pool_is_no_stray() -> TestResult {
+    let owner = Owner::restarted();
+    owner.registry.use_only_these_disks(Generation(1), [u2_with(1, 2, 1)])?;
+    let stray = owner.registry.adopt(DiskSpec::stray_u2(id(2).0));
+    assert!(matches!(stray, Err(FactError::Conflict { .. })));
     Ok(())
 }

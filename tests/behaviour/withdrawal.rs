@@ -231,3 +231,29 @@ async fn its_proof_holds_off_the_disks_next_adoption() -> TestResult {
     assert_eq!(now(&withdrawal).err(), Some(ReleaseError::BackInUse));
     Ok(())
 }
+
+#[tokio::test]
+async fn work_through_the_parent_counts_and_is_then_refused() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let (dir, inside) = (path(&lease, "a"), path(&lease, "a/file"));
+    dir.create_dir().await?;
+    let file = inside.create().await?;
+    let sh =
+        || lease.disk().command("sh").args(["-c", "read x"]).leased_arg(&dir);
+    let child = sh().stdin(Stdio::piped()).spawn().await?;
+
+    let withdrawal = withdraw(&rig, DEBUG.child("a")?);
+    let users = ["test: lease, file a/file", "test: command sh"];
+    assert_eq!(used_by(&withdrawal), users);
+    file.close().await?;
+    assert_eq!(used_by(&withdrawal), users[1..]);
+    drop(child);
+    let _proof = soon(withdrawal.withdrawn()).await?;
+    assert_eq!(kind(inside.write("x").await), ErrorKind::Withdrawn);
+    assert_eq!(kind(sh().output().await), ErrorKind::Withdrawn);
+
+    // The mount point that is left behind can still be removed.
+    std::fs::remove_file(rig.dir.join("a/file"))?;
+    Ok(dir.remove_dir().await?)
+}

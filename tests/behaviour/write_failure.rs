@@ -1,7 +1,8 @@
 //! Failures that nobody is left to hear.
 
+use futures::FutureExt;
 use slog::Level;
-use tokio::io::{AsyncSeekExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 
 use crate::support::*;
 
@@ -48,5 +49,53 @@ async fn only_an_abandoned_operations_failure_is_logged() -> TestResult {
     let [entry] = &logged[..] else { panic!("{logged:?}") };
     assert_eq!(entry.level, Level::Warning);
     assert_eq!(entry.values["error"], heard.to_string());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_cancelled_copy_or_command_logs_its_failure() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let (from, to) = (path(&lease, "from"), path(&lease, "missing/to"));
+    from.write("bytes").await?;
+    let is_logged = |error: disk_lease::Error| {
+        let (log, error) = (&rig.log, error.to_string());
+        move || {
+            log.entries().iter().any(|e| e.values.get("error") == Some(&error))
+        }
+    };
+
+    let copy_is_logged = is_logged(error(from.copy(&to).await));
+    let stall = rig.stall().await;
+    start_and_cancel(from.copy(&to));
+    drop(stall);
+    until(copy_is_logged).await;
+
+    let run = || lease.disk().command("/no/such/program").output();
+    let command_is_logged = is_logged(error(run().await));
+    // The first poll may already hear the failure.
+    while run().now_or_never().is_some() {}
+    until(command_is_logged).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn closing_a_file_does_not_fail_its_earlier_work() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let path = path(&lease, "file");
+    path.write(pattern(1 << 20)).await?;
+    for _ in 0..30 {
+        let mut file = path.open_read_write().await?;
+        let stall = rig.stall().await;
+        for _ in 0..10 {
+            start_and_cancel(file.metadata());
+        }
+        start_and_cancel(file.read_u8());
+        drop((file, stall));
+        rig.registry().flush().await;
+    }
+    let failures = rig.log.find("an abandoned operation failed");
+    assert!(failures.is_empty(), "{failures:?}");
     Ok(())
 }

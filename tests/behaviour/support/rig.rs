@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use camino::Utf8PathBuf;
 use disk_lease::testing::TestSled;
-use disk_lease::{Audit, DiskId, Lease, Registry, RegistryConfig, Release};
+use disk_lease::{
+    Audit, DiskId, Lease, LeasedFile, Registry, RegistryConfig, Release,
+    Writable,
+};
 use tokio::io::{AsyncSeekExt, AsyncWriteExt};
 
 use super::log::Log;
@@ -81,8 +84,16 @@ impl Rig {
         for _ in 0..STALLED_FILES {
             files.push(dir.tempfile().await.unwrap());
         }
+        self.stall_files(files).await
+    }
+
+    /// Stalls only these files, and whatever then needs their content.
+    pub async fn stall_files(
+        &self,
+        files: Vec<LeasedFile<'_, Writable>>,
+    ) -> Stall {
         self.log.park_errors(true);
-        for file in &mut files {
+        for mut file in files {
             file.seek(NO_ROOM).await.unwrap();
             file.write_all(b"no room").await.unwrap();
         }
