@@ -141,8 +141,8 @@ async fn step(
         12 => compare!(try_exists(), |found| found, theirs.try_exists()),
         13 => compare!(
             metadata(),
-            |found| found.is_file().then(|| found.len()),
-            theirs.metadata().map(|found| found.is_file().then(|| found.len()))
+            |m| m.is_file().then_some(m.len()),
+            theirs.metadata().map(|m| m.is_file().then_some(m.len()))
         ),
         _ => compare!(
             read_dir(),
