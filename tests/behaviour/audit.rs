@@ -21,7 +21,13 @@ struct Outsider(Child);
 
 impl Outsider {
     fn start(cat: &mut Command) -> Self {
-        Self(cat.stdin(Stdio::piped()).spawn().unwrap())
+        let child = cat.stdin(Stdio::piped()).spawn().unwrap();
+        // Spawning can return before the kernel shows the new program.
+        let name = format!("/proc/{}/comm", child.id());
+        while fs::read(&name).unwrap() != b"cat\n" {
+            std::thread::yield_now();
+        }
+        Self(child)
     }
 }
 
@@ -190,8 +196,6 @@ async fn a_process_that_may_not_be_inspected_is_listed() -> TestResult {
     fs::set_permissions(&secret, fs::Permissions::from_mode(0o100))?;
     let cat = Outsider::start(Command::new(secret).current_dir(&rig.dir));
     let pid = cat.0.id();
-    let name = || fs::read_to_string(format!("/proc/{pid}/comm")).unwrap();
-    until(|| name() == "cat\n").await;
 
     let proof = proof(&rig.expunge().await).await;
     let AuditReport::Passed { uninspected } = proof.audit() else {
