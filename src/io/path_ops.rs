@@ -10,7 +10,7 @@ use rustix::io::{Errno, retry_on_intr};
 use super::dir::{Dir, if_exists};
 use super::open_file::OpenFile;
 use super::stat::Stat;
-use super::{Access, FileHandle, Metadata};
+use super::{Access, FileHandle, FileType, Metadata};
 use crate::names::{ErrorKind, Fault};
 
 /// Before the umask, as in std.
@@ -113,17 +113,23 @@ pub(crate) fn create_dir(access: &Access) -> Result<(), Fault> {
 }
 
 pub(crate) fn create_dir_all(access: &Access) -> Result<(), Fault> {
-    let mut names = access.location.relative_path().split_terminator('/');
-    let made = names.try_fold(access.root()?, |dir, name| {
-        if let Some(child) = if_exists(dir.enter(name))? {
-            return Ok(child);
+    let mut names =
+        access.location.relative_path().split_terminator('/').peekable();
+    let mut dir = access.root()?;
+    while let Some(name) = names.next() {
+        match if_exists(dir.stat(name))?.map(|stat| stat.file_type()) {
+            None => match fs::mkdirat(&dir.fd, name, DIR_MODE) {
+                Ok(()) | Err(Errno::EXIST) => {}
+                Err(errno) => return Err(errno.into()),
+            },
+            Some(FileType::File) if names.peek().is_none() => {
+                return Err(Errno::EXIST.into());
+            }
+            Some(_) => {}
         }
-        match fs::mkdirat(&dir.fd, name, DIR_MODE) {
-            Ok(()) | Err(Errno::EXIST) => dir.enter(name),
-            Err(errno) => Err(errno.into()),
-        }
-    });
-    made.map(drop)
+        dir = dir.enter(name)?;
+    }
+    Ok(())
 }
 
 pub(crate) fn sync_dir(access: &Access) -> Result<(), Fault> {

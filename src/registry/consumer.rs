@@ -181,7 +181,8 @@ impl Consumer {
     ///
     /// A new claim needs a managed disk; on one that is releasing, a holder can
     /// still [claim through its lease](crate::LeasedPath::claim). Until recovery is
-    /// finished, any disk that is wanted or adopted will do.
+    /// finished, any disk that is wanted or adopted will do. If one pool
+    /// has two ids, use the earlier, as [`locate`](Self::locate) does.
     #[track_caller]
     pub fn claim(
         &self,
@@ -275,12 +276,12 @@ impl State {
             .ok_or(ErrorKind::UnmanagedDisk)
     }
 
-    /// The one adoption at `location` that can have holders.
+    /// Only a pool's earliest adoption can have holders, or that one's proof would be
+    /// wrong.
     fn claimable(&self, location: &Location) -> Result<&Arc<Disk>, ErrorKind> {
-        match self.adoptions.iter().position(|a| location.is_on(a.spec())) {
-            Some(index) if self.ahead_of(index).next().is_none() => {
-                Ok(&self.adoptions[index].disk)
-            }
+        let mut disks = self.adoptions.iter().map(|a| &a.disk);
+        match disks.find(|disk| disk.spec.pool() == location.pool()) {
+            Some(disk) if location.is_on(&disk.spec) => Ok(disk),
             None if self.managed.contains_key(&location.disk()) => {
                 Err(ErrorKind::WrongDisk)
             }
@@ -295,7 +296,7 @@ impl State {
             self.intent.as_ref().and_then(|i| i.disks.get(&location.disk()));
         if let Some(spec) = wanted.filter(|spec| location.is_on(spec))
             && !self.recovered
-            && !self.adoptions.iter().any(|a| a.spec().overlaps(spec))
+            && !self.adoptions.iter().any(|a| a.spec().pool() == spec.pool())
         {
             self.add_adoption(spec.clone());
         }

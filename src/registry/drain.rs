@@ -65,6 +65,10 @@ impl Drain {
         matches!(*self.stage(), Stage::Done { .. } | Stage::Cancelled)
     }
 
+    pub(super) fn gives_proofs(&self) -> bool {
+        matches!(*self.stage(), Stage::Done { void: None, .. })
+    }
+
     pub(super) fn has_proofs(&self) -> bool {
         matches!(*self.stage(), Stage::Done { proofs: 1.., .. })
     }

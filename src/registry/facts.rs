@@ -25,12 +25,9 @@ impl State {
             *adoption.spec() == spec
                 && adoption.removed == unwanted_at.is_some()
         });
-        let before = self.predecessors(&spec).last();
         if unwanted_at.is_some()
             && last.is_none()
-            && before.is_some_and(|old| {
-                old.removed && old.was_adopted && *old.spec() == spec
-            })
+            && self.stays_relinquished(&spec)
         {
             // Nothing exports an expunged pool, so every pass finds it again.
             return Ok(());
@@ -45,6 +42,17 @@ impl State {
             None => self.adoptions[index].present = true,
         }
         Ok(())
+    }
+
+    /// Whether the last word on this very disk is that it was removed and let go.
+    fn stays_relinquished(&self, spec: &DiskSpec) -> bool {
+        let old = self.history.iter().rfind(|old| old.spec().id() == spec.id());
+        old.is_some_and(|old| {
+            old.spec() == spec
+                && old.removed
+                && old.was_adopted
+                && old.release_drain().is_some_and(|drain| drain.gives_proofs())
+        })
     }
 
     fn refuse_conflict(&self, spec: &DiskSpec) -> Result<(), FactError> {

@@ -38,7 +38,7 @@ pub(super) struct State {
     pub(super) intent: Option<Intent>,
     pub(super) recovered: bool,
     /// Those not yet relinquished, oldest first. Of any that overlap, only the
-    /// first can have holders.
+    /// first can be managed.
     pub(super) adoptions: Vec<Adoption>,
     /// Those relinquished, oldest first.
     pub(super) history: VecDeque<Adoption>,
