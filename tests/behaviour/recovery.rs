@@ -73,3 +73,18 @@ fn a_survivor_is_claimed_on_a_disk_that_is_not_yet_adopted() -> TestResult {
     assert_eq!(held_by(&left[1]), ["test: claim zone"]);
     Ok(())
 }
+
+#[test]
+fn a_survivor_is_claimed_on_each_pool_that_shares_an_id() -> TestResult {
+    let owner = Owner::restarted();
+    owner.want(1, &[]);
+    owner.registry.adopt(u2(1))?;
+    owner.registry.adopt(u2_with(1, 2, 2))?;
+    let zvol = owner.consumer.locate_dataset(&format!("{}/vol", pool(2)))?;
+    owner.consumer.claim_volume("vm", &zvol)?;
+    owner.registry.finish_recovery();
+    let release = owner.registry.release(id(1)).unwrap();
+    assert_eq!(release.pool(), pool(2));
+    assert_eq!(held_by(&release), ["test: claim vm"]);
+    Ok(())
+}

@@ -13,9 +13,13 @@ pub struct Spec {
 }
 
 impl Spec {
+    pub fn shares_pool(self, other: Self) -> bool {
+        (self.pool, self.is_m2) == (other.pool, other.is_m2)
+    }
+
     pub fn overlaps(self, other: Self) -> bool {
         self.id == other.id
-            || (self.pool, self.is_m2) == (other.pool, other.is_m2)
+            || self.shares_pool(other)
             || self.hardware == other.hardware
     }
 }
@@ -173,19 +177,14 @@ impl Model {
     /// A claim without a lease.
     pub fn claim(&mut self, id: u8) -> Option<usize> {
         let spec = self.spec(id)?;
-        if !self.recovered && self.open_stays(spec).is_empty() {
+        let has_pool = |s: &Stay| !s.is_over() && s.spec.shares_pool(spec);
+        if !self.recovered && !self.stays.iter().any(has_pool) {
             self.begin(spec);
         }
-        // A location names no hardware.
-        let is_there = |stay: &Stay| {
-            !stay.is_over()
-                && Spec { hardware: spec.hardware, ..stay.spec } == spec
-        };
-        let index = self.stays.iter().position(is_there)?;
-        let is_first = self.open_stays(self.stays[index].spec)[0] == index;
+        let index = self.stays.iter().position(has_pool)?;
         let stay = &mut self.stays[index];
         let admits = stay.state == State::Managed || !self.recovered;
-        (is_first && admits).then(|| stay.claims += 1)?;
+        (stay.spec.id == id && admits).then(|| stay.claims += 1)?;
         Some(index)
     }
 

@@ -292,13 +292,13 @@ impl World {
         }
     }
 
-    /// Holds whatever the model's rules are: no handle outlives a proof.
+    /// Holds whatever the model's rules are: no pool has a handle and a proof.
     fn assert_proofs_are_true(&self) {
         let spec = |stay: usize| self.model.stays[stay].spec;
         let leased = self.leases.iter().filter_map(|(_, stay)| *stay);
         for held in leased.chain(self.claims.iter().map(|(_, stay)| *stay)) {
             for (proof, proved) in &self.proofs {
-                assert!(!spec(held).overlaps(spec(*proved)), "{proof:?}");
+                assert!(!spec(held).shares_pool(spec(*proved)), "{proof:?}");
             }
         }
     }
