@@ -105,7 +105,13 @@ async fn adopt_u2s(
     let wanted = ledger.config().into_iter().flat_map(|c| c.disk_specs());
     // The reconciler adopts a replacement, once the disk that it replaces is free.
     let wanted = wanted.filter(|disk| !ledger.replaces_retired(disk));
-    for disk in ledger.retired().chain(wanted).collect::<Vec<_>>() {
+
+    // Of disks that share an id, pool or hardware, only the first can be claimed.
+    let zones = os.zone_list().await?;
+    let mut retired: Vec<_> = ledger.retired().collect();
+    retired.sort_by_key(|disk| !zones.iter().any(|z| z.uses(disk.pool())));
+
+    for disk in retired.into_iter().chain(wanted) {
         let pool = disk.pool();
         match adopt(registry, disk, os.zfs_list(pool).await?) {
             Ok(()) => unadopted.retain(|id| PoolName::External(*id) != pool),
@@ -113,11 +119,10 @@ async fn adopt_u2s(
         }
     }
     for pool in unadopted {
-        let mut disk = DiskSpec::stray_u2(pool);
-        if registry.disk_status(disk.id()).is_some() {
-            // A config may give a disk the id that was once its pool's.
-            disk = DiskSpec::u2(Uuid::new_v4().into(), pool, identity(pool));
-        }
+        // It needs an id of its own even if a replacement is waiting for the pool.
+        let is_free = registry.disk_status(pool.into()).is_none();
+        let id = if is_free { pool } else { Uuid::new_v4() };
+        let disk = DiskSpec::u2(id.into(), pool, identity(pool));
         let datasets = os.zfs_list(disk.pool()).await?;
         adopt(registry, disk, datasets)?;
     }

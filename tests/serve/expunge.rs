@@ -147,6 +147,25 @@ fn a_disk_comes_back_only_once_its_old_zone_has_gone() {
 }
 
 #[test]
+fn a_zone_is_found_on_a_pool_whose_disk_waits_for_another() {
+    let [first] = disks();
+    let second = Disk { id: uuid("new id"), pool: uuid("new pool"), ..first };
+    for last in [&[first][..], &[]] {
+        let mut sled = Sled::with(&config(1, &[first]));
+        let wedge = sled.wedge(&first.zone_name());
+        sled.set_config(&config(2, &[second]));
+        sled.set_config(&config(3, &[first]));
+        sled.set_config(&config(4, last));
+
+        sled.restart();
+        assert_ne!(sled.disk(first)["state"], "managed");
+        assert!(sled.holders(first).contains(&"services".into()));
+        fs::remove_file(wedge).unwrap();
+        sled.apply(&config(5, &[first]));
+    }
+}
+
+#[test]
 fn a_stray_pool_is_not_taken_for_the_disk_that_has_its_id() {
     let [disk] = disks();
     let mut sled = Sled::with(&config(1, &[disk]));

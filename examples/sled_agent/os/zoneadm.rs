@@ -12,7 +12,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use disk_lease::Claim;
+use disk_lease::{Claim, PoolName};
 use serde::{Deserialize, Serialize};
 use tokio::fs;
 use tokio::io::AsyncReadExt;
@@ -29,6 +29,12 @@ pub struct ZoneRecord {
     pub owner: String,
     /// ZFS names: the root's, and then each volume's.
     pub datasets: Vec<String>,
+}
+
+impl ZoneRecord {
+    pub fn uses(&self, pool: PoolName) -> bool {
+        self.datasets.iter().any(|name| name.starts_with(&format!("{pool}/")))
+    }
 }
 
 impl Os {
