@@ -106,12 +106,7 @@ async fn adopt_u2s(
     // The reconciler adopts a replacement, once the disk that it replaces is free.
     let wanted = wanted.filter(|disk| !ledger.replaces_retired(disk));
 
-    // Of disks that share an id, pool or hardware, only the first can be claimed.
-    let zones = os.zone_list().await?;
-    let mut retired: Vec<_> = ledger.retired().collect();
-    retired.sort_by_key(|disk| !zones.iter().any(|z| z.uses(disk.pool())));
-
-    for disk in retired.into_iter().chain(wanted) {
+    for disk in ledger.retired().chain(wanted) {
         let pool = disk.pool();
         match adopt(registry, disk, os.zfs_list(pool).await?) {
             Ok(()) => unadopted.retain(|id| PoolName::External(*id) != pool),

@@ -124,16 +124,6 @@ impl DiskSpec {
         Self { id, pool: PoolName::External(pool), identity: Some(identity) }
     }
 
-    /// A U.2's pool that was found on the sled, and that no ledger names. It goes
-    /// by its pool's id. Adopt it, so that it is released like any unwanted disk.
-    pub fn stray_u2(pool: Uuid) -> Self {
-        Self {
-            id: DiskId(pool),
-            pool: PoolName::External(pool),
-            identity: None,
-        }
-    }
-
     /// An M.2, which can be leased once it is adopted.
     pub fn m2(pool: Uuid, identity: DiskIdentity) -> Self {
         let (id, pool) = (DiskId(pool), PoolName::Internal(pool));
@@ -155,7 +145,7 @@ impl DiskSpec {
         self.pool
     }
 
-    /// The disk's hardware. The ramdisk and a stray pool have none.
+    /// The disk's hardware. The ramdisk has none.
     pub fn identity(&self) -> Option<&DiskIdentity> {
         self.identity.as_ref()
     }
@@ -169,7 +159,7 @@ impl DiskSpec {
     pub fn overlaps(&self, other: &Self) -> bool {
         self.id == other.id
             || self.pool == other.pool
-            || (self.identity.is_some() && self.identity == other.identity)
+            || self.identity == other.identity
     }
 }
 

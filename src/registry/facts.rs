@@ -58,13 +58,12 @@ impl State {
     fn refuse_conflict(&self, spec: &DiskSpec) -> Result<(), FactError> {
         let live =
             self.adoptions.iter().filter(|a| a.is_live()).map(|a| a.spec());
-        // A known U.2 may otherwise overlap a wanted disk: it is then what that disk
+        // A U.2 may otherwise overlap a wanted disk: it is then what that disk
         // replaces, found after a restart.
         let wanted =
             self.intent.iter().flat_map(|intent| intent.disks.values());
         let wanted = wanted.filter(|wanted| {
             !spec.is_u2()
-                || spec.identity().is_none()
                 || (wanted.id(), wanted.pool()) == (spec.id(), spec.pool())
         });
         match live.chain(wanted).find(|o| *o != spec && o.overlaps(spec)) {

@@ -1,8 +1,8 @@
 //! Intent and facts, and the generation through which disks are let go.
 
 use disk_lease::{
-    DiskSpec, ErrorKind, FactError, Generation, IntentError, ReleaseCause,
-    ReleaseError, Wait,
+    ErrorKind, FactError, Generation, IntentError, ReleaseCause, ReleaseError,
+    Wait,
 };
 
 use crate::support::*;
@@ -164,10 +164,10 @@ fn finding_an_expunged_pool_again_changes_nothing() -> TestResult {
 }
 
 #[test]
-fn stray_pools_are_unwanted_and_share_no_hardware() -> TestResult {
+fn pools_found_before_the_first_intent_are_unwanted() -> TestResult {
     let owner = Owner::restarted();
     for disk in [1, 2] {
-        owner.registry.adopt(DiskSpec::stray_u2(id(disk).0))?;
+        owner.registry.adopt(u2(disk))?;
     }
     let left = owner.want(3, &[]);
     let left: Vec<_> = left.iter().map(|r| (r.pool(), r.cause())).collect();

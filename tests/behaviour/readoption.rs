@@ -1,8 +1,6 @@
 //! A disk, its pool or its hardware comes back.
 
-use disk_lease::{
-    DiskSpec, ErrorKind, FactError, Generation, ReleaseError, Wait,
-};
+use disk_lease::{ErrorKind, Generation, ReleaseError, Wait};
 
 use crate::support::*;
 
@@ -145,14 +143,5 @@ fn a_pool_that_was_used_meanwhile_is_proved_afresh() -> TestResult {
     }
     owner.registry.adopt(u2(1))?;
     assert!(is_relinquished(&owner.registry.release(id(1)).unwrap()));
-    Ok(())
-}
-
-#[test]
-fn a_wanted_pool_is_no_stray() -> TestResult {
-    let owner = Owner::restarted();
-    owner.registry.use_only_these_disks(Generation(1), [u2_with(1, 2, 1)])?;
-    let stray = owner.registry.adopt(DiskSpec::stray_u2(id(2).0));
-    assert!(matches!(stray, Err(FactError::Conflict { .. })));
     Ok(())
 }

@@ -8,6 +8,7 @@ mod configs;
 mod crashes;
 mod expunge;
 mod ledger;
+#[path = "../support/program.rs"]
 mod program;
 mod sled;
 mod transfers;
