@@ -101,15 +101,18 @@ async fn fail(
     let ledger = path(&holder, "ledger");
     ledger.replace(OLD).await.unwrap();
     let mut staged = ledger.stage().await.unwrap();
+    let mut ballast = volume.dir.join("ballast");
+    if let Fault::DeviceFull = fault {
+        // Before the write, which the kernel may send to the device at any time.
+        volume.reserve_all_but_free_blocks();
+        ballast = images.join("ballast");
+        fill(&ballast);
+    }
     staged.write_all(NEW).await.unwrap();
     staged.flush().await.unwrap();
-
-    let ballast = match fault {
-        Fault::DeviceFull => images.join("ballast"),
-        _ => volume.dir.join("ballast"),
-    };
     match fault {
-        Fault::Full | Fault::DeviceFull => fill(&ballast),
+        Fault::DeviceFull => {}
+        Fault::Full => fill(&ballast),
         Fault::ShutDown => volume.shut_down(),
         Fault::ReadOnly => volume.abort(),
     }

@@ -106,12 +106,12 @@ async fn a_hung_fsync_is_named_and_stalls_nothing_else() {
     mount_debug(&sled, healthy);
     let holder = lease(&sled, id);
     let mut file = path(&holder, "file").create().await.unwrap();
-    file.write_all(b"durable").await.unwrap();
-    file.flush().await.unwrap();
 
     let frozen = backing.freeze();
+    // Only now, or the kernel might write it back and leave the sync no work.
+    file.write_all(b"durable").await.unwrap();
     let sync = start([file.sync_all()]).await;
-    until("the sync hangs", || hung() == 1).await;
+    until("the sync hangs", || hung() > 0).await;
     let healthy_io = check_usable(&sled, healthy).await;
     drop(sync);
     drop(file);

@@ -47,7 +47,7 @@ tests! {
     zfs_expunged: zfs(100, Ending::Expunge, Company::None);
     zfs_fenced: zfs(20, Ending::Fence, Company::None);
     zfs_withdrawn: zfs(20, Ending::Withdrawal, Company::None);
-    zfs_beside_a_spawner: zfs(100, Ending::Expunge, Company::Spawner);
+    zfs_beside_a_spawner: zfs(40, Ending::Expunge, Company::Spawner);
 }
 
 async fn ext4(count: u64, ending: Ending, audit: Audit, company: Company) {

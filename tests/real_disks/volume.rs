@@ -13,6 +13,7 @@ use crate::namespace::{run, scratch};
 pub struct Volume {
     pub dir: Utf8PathBuf,
     kind: &'static str,
+    image: Utf8PathBuf,
     device: String,
     /// The kernel frees the device once this is closed and it is unmounted.
     _attached: File,
@@ -38,7 +39,7 @@ impl Volume {
         let device = run(&["losetup", "--find", "--show", image.as_str()]);
         let _attached = File::open(&device).unwrap();
         run(&["losetup", "--detach", &device]);
-        let volume = Self { dir, kind, device, _attached };
+        let volume = Self { dir, kind, image, device, _attached };
         volume.format();
         volume.mount();
         volume
@@ -46,8 +47,14 @@ impl Volume {
 
     pub fn format(&self) {
         match self.kind {
-            // The default for an image this small is 1 KiB blocks.
-            "ext4" => run(&["mkfs.ext4", "-qF", "-b4096", &self.device]),
+            // A real disk's block size, and no changes later in the background.
+            "ext4" => run(&[
+                "mkfs.ext4",
+                "-qF",
+                "-b4096",
+                "-Elazy_itable_init=0",
+                &self.device,
+            ]),
             kind => run(&["mkfs", "-t", kind, &self.device]),
         };
     }
@@ -82,6 +89,13 @@ impl Volume {
             Err(Errno::BUSY) => true,
             Err(errno) => panic!("cannot open {}: {errno}", self.device),
         }
+    }
+
+    /// Leaves holes in the image only where new file content would go.
+    pub fn reserve_all_but_free_blocks(&self) {
+        let len = self.image.metadata().unwrap().len().to_string();
+        run(&["fallocate", "--length", &len, self.image.as_str()]);
+        run(&["fstrim", self.dir.as_str()]);
     }
 
     /// Makes every change hang.
