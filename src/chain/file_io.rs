@@ -3,10 +3,11 @@
 use std::fmt;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::pin::Pin;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncSeek, AsyncWrite, ReadBuf};
 
+use super::mode::block_on;
 use super::{
     Async, Blocking, FileAccess, LeasedFile, Mode, OwnedFile, StagedFile,
     Writable,
@@ -24,15 +25,6 @@ fn cooperatively<T>(
     let result = ready!(poll(cx));
     budget.made_progress();
     Poll::Ready(result.map_err(Into::into))
-}
-
-fn at_once<T>(
-    poll: impl FnOnce(&mut Context<'_>) -> Poll<Result<T>>,
-) -> io::Result<T> {
-    match poll(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(result) => Ok(result?),
-        Poll::Pending => unreachable!("a blocking file runs its own jobs"),
-    }
 }
 
 /// `$file<$($param,)* M>` is readable, and has its handle at `$handle`.
@@ -83,7 +75,7 @@ macro_rules! readable {
         impl<$($access: FileAccess)?> Read for $file<$($param,)* Blocking> {
             fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
                 let mut out = ReadBuf::new(out);
-                at_once(|cx| self.$($handle).+.poll_read(cx, &mut out))?;
+                block_on(|cx| self.$($handle).+.poll_read(cx, &mut out))?;
                 Ok(out.filled().len())
             }
         }
@@ -91,7 +83,7 @@ macro_rules! readable {
         impl<$($access: FileAccess)?> Seek for $file<$($param,)* Blocking> {
             fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
                 self.$($handle).+.start_seek(to)?;
-                at_once(|cx| self.$($handle).+.poll_position(cx))
+                Ok(block_on(|cx| self.$($handle).+.poll_position(cx))?)
             }
         }
     };
@@ -134,11 +126,11 @@ macro_rules! writable {
 
         impl Write for $file<$($param,)* Blocking> {
             fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-                at_once(|cx| self.$($handle).+.poll_write(cx, bytes))
+                Ok(block_on(|cx| self.$($handle).+.poll_write(cx, bytes))?)
             }
 
             fn flush(&mut self) -> io::Result<()> {
-                at_once(|cx| self.$($handle).+.poll_flush(cx))
+                Ok(block_on(|cx| self.$($handle).+.poll_flush(cx))?)
             }
         }
     };

@@ -59,19 +59,24 @@ impl Mode for Blocking {
     fn deliver<'lease, T: 'lease>(
         work: impl Future<Output = Result<T>> + Send + 'lease,
     ) -> Result<T> {
-        // Only a child process is ever waited for, so try without a waker first.
         let mut work = pin!(tokio::task::coop::unconstrained(work));
-        let mut poll =
-            |waker: &Waker| work.as_mut().poll(&mut Context::from_waker(waker));
-        if let Poll::Ready(result) = poll(Waker::noop()) {
-            return result;
-        }
-        let waker = Waker::from(Arc::new(Unpark(std::thread::current())));
-        loop {
-            match poll(&waker) {
-                Poll::Ready(result) => return result,
-                Poll::Pending => std::thread::park(),
-            }
+        block_on(|cx| work.as_mut().poll(cx))
+    }
+}
+
+/// Blocking callers run their own jobs, and wait only for a child process or a full
+/// write queue, so the first try needs no waker.
+pub(super) fn block_on<T>(
+    mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
+) -> T {
+    if let Poll::Ready(result) = poll(&mut Context::from_waker(Waker::noop())) {
+        return result;
+    }
+    let waker = Waker::from(Arc::new(Unpark(std::thread::current())));
+    loop {
+        match poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(result) => return result,
+            Poll::Pending => std::thread::park(),
         }
     }
 }

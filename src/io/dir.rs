@@ -8,9 +8,11 @@ use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::path::Arg;
 
+use super::Access;
 use super::stat::Stat;
 use crate::names::{ErrorKind, Fault};
 
+const NAMES_PER_FENCE_CHECK: usize = 64;
 const NO_FOLLOW: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
 
 pub(super) struct Dir {
@@ -61,12 +63,16 @@ impl Dir {
         Ok((fd.into(), stat))
     }
 
-    /// Calls `visit` with each name but `.` and `..`.
+    /// Calls `visit` with each name but `.` and `..`, until `access` is fenced.
     pub(super) fn for_each_name(
         &self,
+        access: &Access,
         mut visit: impl FnMut(&std::ffi::CStr) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        for entry in fs::Dir::read_from(&self.fd)? {
+        for (index, entry) in fs::Dir::read_from(&self.fd)?.enumerate() {
+            if index % NAMES_PER_FENCE_CHECK == 0 {
+                access.ticket.check()?;
+            }
             let entry = entry?;
             if !matches!(entry.file_name().to_bytes(), b"." | b"..") {
                 visit(entry.file_name())?;

@@ -1,7 +1,7 @@
 //! The caller's end of an open file: its position, and the calls in progress.
 //!
-//! With [`Runner::Caller`] every job is done when it starts, so the `poll_`
-//! methods never return `Pending` and serve blocking callers too.
+//! The `poll_` methods serve blocking callers too: with [`Runner::Caller`] every
+//! job is done when it starts.
 
 use std::io::SeekFrom;
 use std::pin::Pin;
@@ -166,12 +166,9 @@ impl FileHandle {
             );
         }
         (self.unflushed, self.flushing) = (true, None);
-        loop {
-            match file.queue.accept(file, offset, bytes, cx.waker())? {
-                0 if self.runner == Runner::Caller => file.queue.write_batch(),
-                0 => return Poll::Pending,
-                len => return Poll::Ready(Ok(len)),
-            }
+        match file.queue.accept(file, offset, bytes, cx.waker())? {
+            0 => Poll::Pending,
+            len => Poll::Ready(Ok(len)),
         }
     }
 

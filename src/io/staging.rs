@@ -66,8 +66,7 @@ pub(crate) fn tempfile(access: &Access) -> Result<FileHandle, Fault> {
 pub(crate) fn sweep(access: &Access) -> Result<usize, Fault> {
     let dir = access.dir()?;
     let mut removed = 0;
-    dir.for_each_name(|name| {
-        access.ticket.check()?;
+    dir.for_each_name(access, |name| {
         let owner = name.to_str().ok().and_then(staging_id);
         if owner.is_some_and(|owner| owner != access.disk.staging_id)
             && if_exists(dir.stat(name))?.is_some_and(|s| s.metadata.is_file())

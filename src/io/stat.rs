@@ -34,7 +34,8 @@ pub enum FileType {
 pub struct Metadata {
     file_type: FileType,
     len: u64,
-    modified: SystemTime,
+    /// Seconds from the epoch, and nanoseconds after that.
+    modified: (i64, u32),
 }
 
 #[expect(clippy::len_without_is_empty, reason = "as in std")]
@@ -66,7 +67,13 @@ impl Metadata {
 
     /// When its content last changed.
     pub fn modified(&self) -> SystemTime {
-        self.modified
+        let (seconds, nanoseconds) = self.modified;
+        let offset = Duration::from_secs(seconds.unsigned_abs());
+        let whole = match seconds {
+            0.. => SystemTime::UNIX_EPOCH + offset,
+            _ => SystemTime::UNIX_EPOCH - offset,
+        };
+        whole + Duration::from_nanos(nanoseconds.into())
     }
 }
 
@@ -126,7 +133,8 @@ impl Stat {
         Self::new(id, stat.st_mode, stat.st_size as _, time)
     }
 
-    fn new(id: FileId, mode: RawMode, len: u64, time: (i64, u32)) -> Self {
+    #[inline]
+    fn new(id: FileId, mode: RawMode, len: u64, modified: (i64, u32)) -> Self {
         let file_type = match fs::FileType::from_raw_mode(mode) {
             fs::FileType::RegularFile => FileType::File,
             fs::FileType::Directory => FileType::Directory,
@@ -135,12 +143,6 @@ impl Stat {
             fs::FileType::Socket => FileType::Socket,
             _ => FileType::Device,
         };
-        let seconds = Duration::from_secs(time.0.unsigned_abs());
-        let whole = match time.0 {
-            0.. => SystemTime::UNIX_EPOCH + seconds,
-            _ => SystemTime::UNIX_EPOCH - seconds,
-        };
-        let modified = whole + Duration::from_nanos(time.1.into());
         Self {
             metadata: Metadata { file_type, len, modified },
             id,

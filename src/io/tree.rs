@@ -119,8 +119,7 @@ impl Visitor for Lister<'_> {
         place: &Location,
     ) -> Result<Subdirs<Location>, Fault> {
         let mut subdirs = Vec::new();
-        dir.for_each_name(|raw| {
-            self.access.ticket.check()?;
+        dir.for_each_name(self.access, |raw| {
             let Ok(name) = raw.to_str() else {
                 let action = format!("list {raw:?} in");
                 let fault = Fault::from(ErrorKind::NotUtf8);
@@ -162,8 +161,7 @@ impl Visitor for Remover<'_> {
 
     fn scan(&mut self, dir: &Dir, (): &()) -> Result<Subdirs<()>, Fault> {
         let mut subdirs = Vec::new();
-        dir.for_each_name(|name| {
-            self.0.ticket.check()?;
+        dir.for_each_name(self.0, |name| {
             let Some(stat) = if_exists(dir.stat(name))? else {
                 return Ok(());
             };
