@@ -1,5 +1,5 @@
-//! Filesystem access that carries its lease, so that a sled can tell when it has
-//! stopped using a disk.
+//! Filesystem access that carries its lease, so that a sled can tell when it
+//! has stopped using a disk.
 //!
 //! ```
 //! use disk_lease::{DatasetName, testing::TestSled};
@@ -21,10 +21,10 @@
 //!
 //! # Map
 //!
-//! The owner of the disks has a [`Registry`]. It gets a [`Release`] for each disk
-//! that leaves, and from that a [`Relinquished`] proof; [`Inventory`] says what is
-//! in the way. Everyone else has a [`Consumer`], and refers to a disk through one of
-//! four kinds of value:
+//! The owner of the disks has a [`Registry`]. It gets a [`Release`] for each
+//! disk that leaves, and from that a [`Relinquished`] proof; [`Inventory`] says
+//! what is in the way. Everyone else has a [`Consumer`], and refers to a disk
+//! through one of four kinds of value:
 //!
 //! | Kind | Types | Holds the disk | For |
 //! |---|---|---|---|
@@ -33,30 +33,35 @@
 //! | Inert | [`Location`] | no | map keys, logs, JSON |
 //! | Claim | [`Claim`] | until retracted, even if dropped | zone roots, zvols, unported code |
 //!
-//! The chain is async by default, and has the same operations in [`Blocking`] mode.
+//! The chain is async by default, and has the same operations in [`Blocking`]
+//! mode.
 //!
 //! # Invariants
 //!
 //! The source refers to these by number.
 //!
-//! 1. A lease is counted in the same step that finds its disk managed. Once release
-//!    is requested, none is granted.
+//! 1. A lease is counted in the same step that finds its disk managed. Once
+//!    release is requested, none is granted.
 //! 2. While a disk drains, those who hold it can still use it and lend it.
-//! 3. Where `lease.release()` compiles, only work in flight, lent leases, claims and
-//!    leaked values remain of that lease, and each is counted under a name.
-//! 4. Each descriptor and operation is counted until it is closed or done, cleanup
-//!    included. No descriptor is kept for a disk or dataset that is idle.
-//! 5. No operation leaves its dataset, whether by `..`, a symlink, a mount point or
-//!    a missing mount.
-//! 6. Messages name the pool, dataset and relative path, and never a path that could
-//!    be opened.
-//! 7. Accepted bytes are written, before any later operation on their file. A failed
-//!    write is never forgotten, and is logged if no caller can hear of it.
+//! 3. Where `lease.release()` compiles, only work in flight, lent leases,
+//!    claims and leaked values remain of that lease, and each is counted under
+//!    a name.
+//! 4. Each descriptor and operation is counted until it is closed or done,
+//!    cleanup included. No descriptor is kept for a disk or dataset that is
+//!    idle.
+//! 5. No operation leaves its dataset, whether by `..`, a symlink, a mount
+//!    point or a missing mount.
+//! 6. Messages name the pool, dataset and relative path, and never a path that
+//!    could be opened.
+//! 7. Accepted bytes are written, before any later operation on their file. A
+//!    failed write is never forgotten, and is logged if no caller can hear of
+//!    it.
 //! 8. Async calls and drops never block. A hung disk takes a bounded number of
 //!    threads, and delays only its own users.
-//! 9. A release and its proofs belong to one adoption. A pool or its hardware is not
-//!    managed again until that adoption is relinquished and its proofs are dropped,
-//!    except that a pulled disk that is still wanted returns with its claims.
+//! 9. A release and its proofs belong to one adoption. A pool or its hardware
+//!    is not managed again until that adoption is relinquished and its proofs
+//!    are dropped, except that a pulled disk that is still wanted returns with
+//!    its claims.
 //! 10. In any doubt, a disk is not relinquished.
 
 // Each layer depends only on those above it in this list.

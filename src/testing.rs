@@ -32,8 +32,9 @@ const M2_DATASETS: [DatasetName; 7] = [
 /// Managed disks in a temporary directory, which is removed on drop.
 ///
 /// Recovery is finished, each disk offers the datasets that [`DatasetName`] has
-/// constants for, and datasets are plain directories. The rest is as in production,
-/// including the audit on Linux and illumos. Its methods panic on failure.
+/// constants for, and datasets are plain directories. The rest is as in
+/// production, including the audit on Linux and illumos. Its methods panic on
+/// failure.
 ///
 /// ```
 /// use disk_lease::{DatasetName, testing::TestSled};
@@ -140,7 +141,8 @@ impl TestSled {
         self.registry.release(id).expect("the disk is one of this sled's U.2s")
     }
 
-    /// Gives the next generation of intent, with the U.2 `id`, and adopts it again.
+    /// Gives the next generation of intent, with the U.2 `id`, and adopts it
+    /// again.
     pub async fn restore(&self, id: DiskId) {
         self.change_intent(|wanted| {
             wanted.retain(|wanted| *wanted != id);

@@ -1,4 +1,5 @@
-//! Blocking mode, against hand-written code with the same checks, `cap-std` and std.
+//! Blocking mode, against hand-written code with the same checks, `cap-std` and
+//! std.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
@@ -176,8 +177,9 @@ pub fn run(f: &Fixture) {
     println!();
 }
 
-/// The other rows use plain directories, so that they need no root. `/dev/shm` is a
-/// mount that any user has, and here it is the dataset `shm` of a pool at `/dev`.
+/// The other rows use plain directories, so that they need no root. `/dev/shm`
+/// is a mount that any user has, and here it is the dataset `shm` of a pool at
+/// `/dev`.
 fn mount_check() -> io::Result<()> {
     let log = slog::Logger::root(slog::Discard, slog::o!());
     let lease = |require_mounts| {

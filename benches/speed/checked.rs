@@ -1,4 +1,5 @@
-//! Hand-written calls with the library's checks on paths, and none of its counting.
+//! Hand-written calls with the library's checks on paths, and none of its
+//! counting.
 
 use std::fs::File;
 use std::io;

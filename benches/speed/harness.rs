@@ -58,8 +58,8 @@ pub fn row(
     row_with_reset(name, times, &|| (), contenders)
 }
 
-/// Prints each contender's median wall and CPU time, and how many times as fast as
-/// each other the first is. Gives that ratio for the second.
+/// Prints each contender's median wall and CPU time, and how many times as fast
+/// as each other the first is. Gives that ratio for the second.
 pub fn row_with_reset(
     name: &str,
     times: u32,

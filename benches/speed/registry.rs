@@ -108,7 +108,8 @@ const AUDIT: &str = "audit 20,000 descriptors in 200 processes";
 fn audit() -> io::Result<()> {
     let sled = RUNTIME.block_on(TestSled::new(2));
     let [plain, mounted] = [0, 1].map(|index| sled.disk_ids()[index]);
-    // A filesystem that any user has to hand, so that one pool is matched by device.
+    // A filesystem that any user has to hand, so that one pool is matched by
+    // device.
     let mounted_pool = sled
         .dataset_dir(mounted, DatasetName::DEBUG)
         .join("../..")

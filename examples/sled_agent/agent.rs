@@ -103,7 +103,8 @@ async fn adopt_u2s(
 ) -> anyhow::Result<()> {
     let mut unadopted = os.zpool_list().await?;
     let wanted = ledger.config().into_iter().flat_map(|c| c.disk_specs());
-    // The reconciler adopts a replacement, once the disk that it replaces is free.
+    // The reconciler adopts a replacement, once the disk that it replaces is
+    // free.
     let wanted = wanted.filter(|disk| !ledger.replaces_retired(disk));
 
     for disk in ledger.retired().chain(wanted) {
@@ -114,7 +115,8 @@ async fn adopt_u2s(
         }
     }
     for pool in unadopted {
-        // It needs an id of its own even if a replacement is waiting for the pool.
+        // It needs an id of its own even if a replacement is waiting for the
+        // pool.
         let is_free = registry.disk_status(pool.into()).is_none();
         let id = if is_free { pool } else { Uuid::new_v4() };
         let disk = DiskSpec::u2(id.into(), pool, identity(pool));

@@ -85,8 +85,8 @@ struct Zpool(Uuid);
 pub type Placement = (PoolName, DatasetName);
 
 impl SledConfig {
-    /// Checks what serde cannot. As in omicron, a dataset or zone may name a pool
-    /// that no disk has.
+    /// Checks what serde cannot. As in omicron, a dataset or zone may name a
+    /// pool that no disk has.
     pub fn validate(&self) -> Result<()> {
         let disks = self.disks.iter().map(|(key, disk)| (key.0, disk.id.0));
         let datasets = self.datasets.iter().map(|(key, set)| (*key, set.id));

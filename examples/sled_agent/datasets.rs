@@ -1,4 +1,5 @@
-//! Creating and destroying datasets, for the reconciler and for support bundles.
+//! Creating and destroying datasets, for the reconciler and for support
+//! bundles.
 
 use std::time::Duration;
 
@@ -21,7 +22,8 @@ impl Datasets {
         disk: ManagedDisk<'_>,
         name: DatasetName,
     ) -> Result<()> {
-        // Callers that shared a key would share the claim, and end each other's.
+        // Callers that shared a key would share the claim, and end each
+        // other's.
         let key = format!("zfs create {}", Uuid::new_v4());
         let claim = disk.claim_volume(key, name)?;
         let created = self.os.zfs_create(&claim).await;
@@ -29,8 +31,9 @@ impl Datasets {
         Ok(created?)
     }
 
-    /// Refuses new work on the dataset, and destroys it once it is idle. If that
-    /// takes longer than `patience`, the error names the holders; call again.
+    /// Refuses new work on the dataset, and destroys it once it is idle. If
+    /// that takes longer than `patience`, the error names the holders; call
+    /// again.
     pub async fn destroy(
         &self,
         disk: ManagedDisk<'_>,

@@ -1,7 +1,7 @@
 //! A small sled-agent whose consumers are all on leases.
 //!
-//! With no arguments it expunges a busy disk and tells the story. `serve` puts it
-//! behind HTTP. See `docs/reference-agent.md`.
+//! With no arguments it expunges a busy disk and tells the story. `serve` puts
+//! it behind HTTP. See `docs/reference-agent.md`.
 //!
 //! The code to copy is in `consumers`, and for the registry's owner in `agent`
 //! and `reconciler`. `os` stands in for illumos.

@@ -108,7 +108,8 @@ impl Reconciler {
         }
         drop(ledger);
 
-        // A zone's logs are bundled as it stops, so its root must last until then.
+        // A zone's logs are bundled as it stops, so its root must last until
+        // then.
         let stopped = self.services.stop_unwanted(&config);
         for disk in config.disk_specs() {
             let datasets =

@@ -47,7 +47,8 @@ impl<T: Send + 'static> BlockingTask<T> {
         work: impl FnOnce(&Lease) -> T + Send + 'static,
     ) -> Self {
         let (sender, receiver) = oneshot::channel();
-        // As in tokio's own `spawn_blocking`, the closure can reach the runtime.
+        // As in tokio's own `spawn_blocking`, the closure can reach the
+        // runtime.
         let runtime = Handle::try_current().ok();
         lease.disk.clone().closures.submit(Order::default(), move || {
             let _context = runtime.as_ref().map(Handle::enter);

@@ -21,8 +21,8 @@ use crate::names::{Error, Fault, Result};
 
 /// The process of a [`LeasedCommand`](crate::LeasedCommand).
 ///
-/// Dropping this neither kills the process nor lets go of its disks. It is reaped
-/// when it exits, with or without a runtime.
+/// Dropping this neither kills the process nor lets go of its disks. It is
+/// reaped when it exits, with or without a runtime.
 ///
 /// Its pipes are std's, which block. In async code, convert them with tokio's
 /// `from_std`.
@@ -160,7 +160,8 @@ impl Launch {
         self.holds
             .iter()
             .for_each(|hold| hold.gate.set_pid(hold.id, child.id()));
-        // The command keeps its copies of the child's pipes until it is dropped.
+        // The command keeps its copies of the child's pipes until it is
+        // dropped.
         self.command = Command::new(self.command.get_program());
         Ok(child)
     }

@@ -10,8 +10,8 @@ use crate::count::{ClaimTarget, HolderId, Origin, Voucher};
 use crate::io::Disk;
 use crate::names::{ErrorKind, Location, Result};
 
-/// A record that the kernel, another program or unported code uses a disk. It is
-/// the only source of a real path.
+/// A record that the kernel, another program or unported code uses a disk. It
+/// is the only source of a real path.
 ///
 /// Take one before the use starts, and [`retract`](Self::retract) it once the
 /// use is known to have ended, or never to have begun. **Dropping this handle
@@ -94,8 +94,8 @@ impl Claim {
     /// The real, absolute path. Stop using it before you retract the claim.
     ///
     /// This does no I/O. What is done with the path is not confined to the
-    /// dataset, and sees only the bytes of files that were flushed or closed. Fails
-    /// for a volume, and once the claim has been retracted.
+    /// dataset, and sees only the bytes of files that were flushed or closed.
+    /// Fails for a volume, and once the claim has been retracted.
     pub fn path(&self) -> Result<&Utf8Path> {
         self.check("get the path of")?;
         let no_path =

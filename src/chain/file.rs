@@ -30,8 +30,8 @@ impl FileAccess for Writable {}
 /// `BufReader` or `BufWriter`. [`Mode`] explains its methods' return types.
 ///
 /// Bytes that a write accepts get written even if the file is then dropped, but
-/// only `flush`, [`sync_all`](Self::sync_all) and [`close`](Self::close) tell you
-/// that they were. After a write fails, so does every later call.
+/// only `flush`, [`sync_all`](Self::sync_all) and [`close`](Self::close) tell
+/// you that they were. After a write fails, so does every later call.
 ///
 /// A read sees every write that this library had accepted when it began, and a
 /// cancelled read that is tried again is the same read. Bytes already read
@@ -95,8 +95,8 @@ impl<'lease, A: FileAccess, M: Mode> LeasedFile<'lease, A, M> {
         Self { handle, lease: Borrow(PhantomData), state: PhantomData }
     }
 
-    /// Writes out what was accepted, closes the file, and reports any write that
-    /// failed. For durability, call `sync_all` first.
+    /// Writes out what was accepted, closes the file, and reports any write
+    /// that failed. For durability, call `sync_all` first.
     pub fn close(self) -> M::Output<'lease, ()> {
         M::deliver(async { self.handle.close().await })
     }
@@ -164,7 +164,8 @@ impl<A: FileAccess> OwnedFile<A> {
 }
 
 impl<A: FileAccess> OwnedFile<A, Blocking> {
-    /// This file in [`Async`] mode, at the same position, to return from a closure.
+    /// This file in [`Async`] mode, at the same position, to return from a
+    /// closure.
     pub fn into_async(self) -> OwnedFile<A> {
         let handle = self.handle.run_by(runner::<Async>());
         OwnedFile { handle, lease: self.lease, state: PhantomData }

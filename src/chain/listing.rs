@@ -10,8 +10,8 @@ use crate::names::Result;
 /// The entries of a directory or tree, in no particular order.
 ///
 /// They have all been read already, so this is a plain iterator in both modes
-/// and keeps nothing open. An entry that could not be read, or whose name is not
-/// UTF-8, is an `Err` among the rest.
+/// and keeps nothing open. An entry that could not be read, or whose name is
+/// not UTF-8, is an `Err` among the rest.
 ///
 /// ```
 /// # use disk_lease::{DatasetName, testing::TestSled};

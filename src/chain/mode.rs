@@ -33,7 +33,8 @@ pub enum Async {}
 
 /// The [`Mode`] for threads that may block: operations run on the caller's.
 ///
-/// Enter it with [`LeasedPath::spawn_blocking`](crate::LeasedPath::spawn_blocking)
+/// Enter it with
+/// [`LeasedPath::spawn_blocking`](crate::LeasedPath::spawn_blocking)
 /// or [`ManagedDisk::blocking`](crate::ManagedDisk::blocking).
 #[derive(Clone, Copy, Debug)]
 pub enum Blocking {}
@@ -64,8 +65,8 @@ impl Mode for Blocking {
     }
 }
 
-/// Blocking callers run their own jobs, and wait only for a child process or a full
-/// write queue, so the first try needs no waker.
+/// Blocking callers run their own jobs, and wait only for a child process or a
+/// full write queue, so the first try needs no waker.
 pub(super) fn block_on<T>(
     mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
 ) -> T {
@@ -97,10 +98,10 @@ pub(super) fn runner<M: Mode>() -> Runner {
 ///
 /// # Cancel safety
 ///
-/// The operation starts when it is first polled. After that, dropping the future
-/// does not stop it: it holds the disk until it ends, and if it fails the failure
-/// is logged. Later operations on its path wait for it, though a file that is
-/// already open does not.
+/// The operation starts when it is first polled. After that, dropping the
+/// future does not stop it: it holds the disk until it ends, and if it fails
+/// the failure is logged. Later operations on its path wait for it, though a
+/// file that is already open does not.
 #[must_use = "an operation does nothing until it is awaited"]
 pub struct Op<'lease, T>(
     Pin<Box<dyn Future<Output = Result<T>> + Send + 'lease>>,

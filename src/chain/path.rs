@@ -8,7 +8,8 @@ use super::{Async, Blocking, BlockingTask, Claim, ManagedDisk, Mode};
 use crate::count::ClaimTarget;
 use crate::names::{Location, Result};
 
-/// A path in a dataset, for as long as its disk's [`Lease`](crate::Lease) lasts.
+/// A path in a dataset, for as long as its disk's [`Lease`](crate::Lease)
+/// lasts.
 ///
 /// Its operations are those of [`std::fs`], with these differences:
 ///

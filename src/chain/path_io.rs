@@ -105,8 +105,8 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
 
     /// Opens or creates the file, so that every write goes to its end.
     ///
-    /// After a write, the position is wherever the file ends when you next read or
-    /// seek.
+    /// After a write, the position is wherever the file ends when you next read
+    /// or seek.
     pub fn append(&self) -> M::Output<'lease, LeasedFile<'lease, Writable, M>> {
         self.file("open", Order::changes, |at| path_ops::open(at, Open::Append))
     }

@@ -41,8 +41,8 @@ impl<'lease, M: Mode> StagedFile<'lease, M> {
     /// Syncs the file, renames it to its destination, and syncs the directory.
     ///
     /// If any write failed, so does this. A failure leaves the old content,
-    /// unless it was the last step that failed: then the new content is in place
-    /// and may not be durable.
+    /// unless it was the last step that failed: then the new content is in
+    /// place and may not be durable.
     pub fn commit(self) -> M::Output<'lease, ()> {
         M::deliver(async { self.file.handle.commit().await })
     }

@@ -97,8 +97,8 @@ impl Access {
 
     fn dataset_directory(&self) -> Result<Dir, Fault> {
         let name = self.location.dataset().as_str();
-        // Only the parent that a directory was opened from can show that it is a mount
-        // point: `..` would follow a mount made since.
+        // Only the parent that a directory was opened from can show that it is
+        // a mount point: `..` would follow a mount made since.
         let parent_len = name.rfind('/').unwrap_or(0);
         let (trusted, rest) = name.split_at(match self.disk.requires_mounts {
             true => self.offered_len.min(parent_len),

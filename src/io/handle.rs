@@ -1,7 +1,7 @@
 //! The caller's end of an open file: its position, and the calls in progress.
 //!
-//! The `poll_` methods serve blocking callers too: with [`Runner::Caller`] every
-//! job is done when it starts.
+//! The `poll_` methods serve blocking callers too: with [`Runner::Caller`]
+//! every job is done when it starts.
 
 use std::io::SeekFrom;
 use std::pin::Pin;
@@ -31,7 +31,8 @@ pub(crate) struct FileHandle {
     position: u64,
     /// A seek from the end, which overrides `position` once the end is known.
     from_end: Option<i64>,
-    /// An append has left `position` behind. It is the end, once that is known.
+    /// An append has left `position` behind. It is the end, once that is
+    /// known.
     appended: bool,
     finding_end: Option<Job<u64>>,
     read_ahead: ReadAhead,

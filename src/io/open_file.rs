@@ -83,8 +83,8 @@ impl OpenFile {
         }
     }
 
-    /// How much to read at `offset` before knowing what the caller wants. A small
-    /// file is usually read whole, and one byte more finds its end.
+    /// How much to read at `offset` before knowing what the caller wants. A
+    /// small file is usually read whole, and one byte more finds its end.
     pub(super) fn first_read(&self, offset: u64) -> usize {
         match (offset, self.len_at_open) {
             (0, len @ ..=SMALL_FILE) => len as usize + 1,

@@ -15,7 +15,8 @@ use crate::names::Result;
 pub(super) const MAX_CHUNK: usize = 384 * 1024;
 /// Costs little beside a hand-off to a disk's thread.
 const MIN_HANDED_OFF_CHUNK: usize = 16 * 1024;
-/// From this size, a blocking read gains less from a buffer than the copy costs.
+/// From this size, a blocking read gains less from a buffer than the copy
+/// costs.
 const UNBUFFERED_READ: usize = 16 * 1024;
 /// How much more than it has just consumed a reader is expected to want.
 const GROWTH: usize = 4;
@@ -195,7 +196,8 @@ impl Chunk {
             runner,
             Order::default().using(file),
             move || {
-                // Allocated late, so that a job waiting on a slow disk is small.
+                // Allocated late, so that a job waiting on a slow disk is
+                // small.
                 let mut bytes =
                     spare.unwrap_or_else(|| Vec::with_capacity(size));
                 let version = source.queue.version();

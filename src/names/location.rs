@@ -142,8 +142,8 @@ impl Location {
             && self.shares_dataset(outer)
     }
 
-    /// The innermost dataset that the real path could lead into, since any of its
-    /// directories may be a nested dataset's mount point.
+    /// The innermost dataset that the real path could lead into, since any of
+    /// its directories may be a nested dataset's mount point.
     pub(crate) fn innermost_dataset(&self) -> DatasetName {
         let mut dataset = self.dataset().clone();
         for name in self.0.path.iter().filter(|_| self.snapshot().is_none()) {
@@ -155,8 +155,8 @@ impl Location {
         dataset
     }
 
-    /// Like `innermost_dataset`, except that a mount point belongs to the dataset
-    /// that it is in, so that it can be removed once it is empty.
+    /// Like `innermost_dataset`, except that a mount point belongs to the
+    /// dataset that it is in, so that it can be removed once it is empty.
     pub(crate) fn enclosing_dataset(&self) -> DatasetName {
         self.parent().as_ref().unwrap_or(self).innermost_dataset()
     }

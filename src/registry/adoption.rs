@@ -1,4 +1,5 @@
-//! One stay of one disk, from when it is first known to when it is relinquished.
+//! One stay of one disk, from when it is first known to when it is
+//! relinquished.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,18 +12,19 @@ use crate::names::{DatasetName, DiskSpec, Generation};
 pub(super) type Releasing = (ReleaseCause, Arc<Drain>);
 
 pub(super) struct Adoption {
-    /// Tells a pulled disk's return from its first stay, which has the same gate.
+    /// Tells a pulled disk's return from its first stay, which has the same
+    /// gate.
     pub(super) number: u64,
     pub(super) disk: Arc<Disk>,
-    /// The owner has adopted the disk, and has not since lost or removed it. On a
-    /// disk that is releasing, this means that it is coming back.
+    /// The owner has adopted the disk, and has not since lost or removed it.
+    /// On a disk that is releasing, this means that it is coming back.
     pub(super) present: bool,
     /// Otherwise its audit may have had no pool to look at.
     pub(super) was_adopted: bool,
     /// The control plane does not want it. This is never undone.
     pub(super) removed: bool,
-    /// Generations can be skipped, so all that is known of a removal is that it
-    /// came after this.
+    /// Generations can be skipped, so all that is known of a removal is that
+    /// it came after this.
     pub(super) last_wanted: Option<Generation>,
     pub(super) release: Option<Releasing>,
     pub(super) withdrawals: BTreeMap<DatasetName, Arc<Drain>>,

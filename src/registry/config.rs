@@ -18,8 +18,8 @@ pub struct RegistryConfig {
     pub require_mounts: bool,
     /// How to ask the kernel who else uses a disk.
     pub audit: Audit,
-    /// How often to log what delays a release that has taken at least this long.
-    /// The default is 30 seconds.
+    /// How often to log what delays a release that has taken at least this
+    /// long. The default is 30 seconds.
     pub slow_release: Duration,
 }
 

@@ -14,7 +14,8 @@ use crate::names::{
     DatasetName, DiskId, DiskSpec, ErrorKind, Location, PoolName, Result,
 };
 
-/// One named user of disks, from [`Registry::consumer`](crate::Registry::consumer).
+/// One named user of disks, from
+/// [`Registry::consumer`](crate::Registry::consumer).
 ///
 /// It holds no disk itself, is cheap to clone, and never blocks or does I/O.
 ///
@@ -70,8 +71,8 @@ impl Consumer {
         lease.map_err(|kind| kind.during(format!("lease pool {pool}")))
     }
 
-    /// Leases one managed disk that offers `dataset`, taking them in turn. Fails
-    /// with [`ErrorKind::NotOffered`] if there is none.
+    /// Leases one managed disk that offers `dataset`, taking them in turn.
+    /// Fails with [`ErrorKind::NotOffered`] if there is none.
     #[track_caller]
     pub fn lease_any(&self, dataset: DatasetName) -> Result<Lease> {
         let (origin, state) = (self.origin(), self.shared.read());
@@ -92,8 +93,9 @@ impl Consumer {
 
     /// Leases every managed disk that offers `dataset`, in order of id.
     ///
-    /// For slow work, take the leases by value and skip any whose release has been
-    /// requested, so that one disk is not held while you work on another.
+    /// For slow work, take the leases by value and skip any whose release has
+    /// been requested, so that one disk is not held while you work on
+    /// another.
     #[track_caller]
     pub fn lease_all(&self, dataset: DatasetName) -> Vec<Lease> {
         let (origin, state) = (self.origin(), self.shared.read());
@@ -103,7 +105,8 @@ impl Consumer {
             .collect()
     }
 
-    /// Follows the set of disks that [`lease_all`](Self::lease_all) would lease.
+    /// Follows the set of disks that [`lease_all`](Self::lease_all) would
+    /// lease.
     pub fn watch(&self, dataset: DatasetName) -> DiskWatch {
         DiskWatch::new(&self.shared, dataset)
     }
@@ -129,12 +132,14 @@ impl Consumer {
         Ok(Location::root(spec.ok_or_else(unknown)?, dataset))
     }
 
-    /// Finds an absolute path from outside, such as a zone's root, in the innermost
-    /// offered dataset that has it. The path is not looked up on disk.
+    /// Finds an absolute path from outside, such as a zone's root, in the
+    /// innermost offered dataset that has it. The path is not looked up on
+    /// disk.
     ///
-    /// Fails with [`ErrorKind::UnmanagedDisk`] for any pool that is not managed,
-    /// known or not, and with [`ErrorKind::NotADisk`] outside the pools. Until
-    /// recovery is finished, every adopted pool counts as managed.
+    /// Fails with [`ErrorKind::UnmanagedDisk`] for any pool that is not
+    /// managed, known or not, and with [`ErrorKind::NotADisk`] outside the
+    /// pools. Until recovery is finished, every adopted pool counts as
+    /// managed.
     pub fn locate(&self, absolute: impl AsRef<Utf8Path>) -> Result<Location> {
         let (absolute, state) = (absolute.as_ref(), self.shared.read());
         let not_a_disk = || ErrorKind::NotADisk.of("locate", absolute.as_str());
@@ -159,8 +164,8 @@ impl Consumer {
         })
     }
 
-    /// Like [`locate`](Self::locate), for the name that `zfs` knows a dataset, zvol or
-    /// snapshot by. It need not be offered.
+    /// Like [`locate`](Self::locate), for the name that `zfs` knows a dataset,
+    /// zvol or snapshot by. It need not be offered.
     pub fn locate_dataset(&self, zfs_name: &str) -> Result<Location> {
         let refuse = |kind: ErrorKind| kind.of("locate the dataset", zfs_name);
         let (pool, name) = zfs_name.split_once('/').unwrap_or((zfs_name, ""));
@@ -180,9 +185,10 @@ impl Consumer {
     /// Claims a path without a lease. Its dataset need not be offered yet.
     ///
     /// A new claim needs a managed disk; on one that is releasing, a holder can
-    /// still [claim through its lease](crate::LeasedPath::claim). Until recovery is
-    /// finished, any disk that is wanted or adopted will do. If one pool
-    /// has two ids, use the earlier, as [`locate`](Self::locate) does.
+    /// still [claim through its lease](crate::LeasedPath::claim). Until
+    /// recovery is finished, any disk that is wanted or adopted will do. If
+    /// one pool has two ids, use the earlier, as [`locate`](Self::locate)
+    /// does.
     #[track_caller]
     pub fn claim(
         &self,
@@ -193,7 +199,8 @@ impl Consumer {
         self.claim_target(key.as_ref(), target)
     }
 
-    /// Like [`claim`](Self::claim), for a zvol or a dataset delegated to a zone.
+    /// Like [`claim`](Self::claim), for a zvol or a dataset delegated to a
+    /// zone.
     #[track_caller]
     pub fn claim_volume(
         &self,
@@ -276,8 +283,8 @@ impl State {
             .ok_or(ErrorKind::UnmanagedDisk)
     }
 
-    /// Only a pool's earliest adoption can have holders, or that one's proof would be
-    /// wrong.
+    /// Only a pool's earliest adoption can have holders, or that one's proof
+    /// would be wrong.
     fn claimable(&self, location: &Location) -> Result<&Arc<Disk>, ErrorKind> {
         let mut disks = self.adoptions.iter().map(|a| &a.disk);
         match disks.find(|disk| disk.spec.pool() == location.pool()) {
@@ -289,8 +296,8 @@ impl State {
         }
     }
 
-    /// Makes room for claims on a wanted disk that is missing, or not yet adopted,
-    /// though its zones are running.
+    /// Makes room for claims on a wanted disk that is missing, or not yet
+    /// adopted, though its zones are running.
     fn await_adoption(&mut self, location: &Location) {
         let wanted =
             self.intent.as_ref().and_then(|i| i.disks.get(&location.disk()));

@@ -18,8 +18,8 @@ pub(super) struct Drain {
     pub(super) log: Logger,
     pub(super) started: Instant,
     pub(super) since: SystemTime,
-    /// Changes only with the registry locked for writing, except that proofs are
-    /// counted with it locked for reading.
+    /// Changes only with the registry locked for writing, except that proofs
+    /// are counted with it locked for reading.
     stage: Mutex<Stage>,
 }
 

@@ -81,16 +81,16 @@ pub enum FactError {
     ProofHeld(DatasetName),
 }
 
-/// Why a [`Release`](crate::Release) or [`Withdrawal`](crate::Withdrawal) gave no
-/// proof.
+/// Why a [`Release`](crate::Release) or [`Withdrawal`](crate::Withdrawal) gave
+/// no proof.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ReleaseError {
     /// The deadline passed. Waiting again is fine.
     #[error("still in use:\n{0}")]
     TimedOut(Blockers),
-    /// The disk's id, pool or hardware is managed again, or the dataset is offered
-    /// again.
+    /// The disk's id, pool or hardware is managed again, or the dataset is
+    /// offered again.
     #[error("it has been put back into use")]
     BackInUse,
     /// The registry has dropped its record, to make room for newer ones.

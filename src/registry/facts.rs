@@ -17,7 +17,8 @@ impl State {
             let unwanted = spec.is_u2() && intent.wanting(&spec).is_none();
             unwanted.then_some(intent.generation)
         });
-        // A disk that was removed and is wanted again starts afresh (invariant 9).
+        // A disk that was removed and is wanted again starts afresh (invariant
+        // 9).
         let last =
             self.adoptions.iter().rposition(|a| a.spec().overlaps(&spec));
         let current = last.filter(|&index| {
@@ -44,7 +45,8 @@ impl State {
         Ok(())
     }
 
-    /// Whether the last word on this very disk is that it was removed and let go.
+    /// Whether the last word on this very disk is that it was removed and let
+    /// go.
     fn stays_relinquished(&self, spec: &DiskSpec) -> bool {
         let old = self.history.iter().rfind(|old| old.spec().id() == spec.id());
         old.is_some_and(|old| {
@@ -147,7 +149,8 @@ impl State {
         }
     }
 
-    /// Fences what `drain` waits for. A finished drain's gate may be in use again.
+    /// Fences what `drain` waits for. A finished drain's gate may be in use
+    /// again.
     pub(super) fn fence(&mut self, drain: &Drain) {
         let Some(index) = self.index_of(&drain.disk) else { return };
         if drain.is_finished() {

@@ -99,8 +99,8 @@ impl State {
         info!(self.log, "new intent";
             "generation" => generation.0, "disks" => new.disks.len());
 
-        // A disk that leaves is released even if it is not adopted: something may
-        // be using its pool regardless.
+        // A disk that leaves is released even if it is not adopted: something
+        // may be using its pool regardless.
         let old = self.intent.iter().flat_map(|old| old.disks.values());
         let leaving = old.filter(|spec| new.wanting(spec).is_none());
         let unadopted = leaving.filter(|spec| {

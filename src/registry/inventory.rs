@@ -34,13 +34,14 @@ pub struct Inventory {
     pub generation: Option<Generation>,
     /// Every disk removed at this generation or before is relinquished.
     ///
-    /// It is absent until recovery is finished, and while a pool that was found
-    /// unwanted is releasing, since nothing says when that one was removed.
+    /// It is absent until recovery is finished, and while a pool that was
+    /// found unwanted is releasing, since nothing says when that one was
+    /// removed.
     pub relinquished_through: Option<Generation>,
     /// Whether the owner has declared recovery finished.
     pub recovery_finished: bool,
-    /// Each disk that is wanted, adopted or among the last 1,024 relinquished, in
-    /// order of id.
+    /// Each disk that is wanted, adopted or among the last 1,024 relinquished,
+    /// in order of id.
     pub disks: Vec<DiskStatus>,
 }
 

@@ -15,9 +15,10 @@ use crate::names::{DatasetName, DiskId, DiskSpec, Generation};
 
 /// The record of which disks may be used, and who is using them.
 ///
-/// Its owner gives it intent ([`use_only_these_disks`](Self::use_only_these_disks))
-/// and facts (every other call that changes it). No call waits for a consumer or
-/// touches a disk. It stores nothing, and clones share one record.
+/// Its owner gives it intent
+/// ([`use_only_these_disks`](Self::use_only_these_disks)) and facts (every
+/// other call that changes it). No call waits for a consumer or touches a disk.
+/// It stores nothing, and clones share one record.
 ///
 /// ```
 /// use disk_lease::{
@@ -50,8 +51,8 @@ impl Registry {
     /// A registry with no disks, which gives no proof until
     /// [`finish_recovery`](Self::finish_recovery).
     ///
-    /// Fails if the configured root cannot be resolved. Real paths start with its
-    /// canonical form.
+    /// Fails if the configured root cannot be resolved. Real paths start with
+    /// its canonical form.
     pub fn new(log: &Logger, mut config: RegistryConfig) -> io::Result<Self> {
         config.root = config.root.canonicalize_utf8().map_err(|error| {
             let message =
@@ -61,18 +62,18 @@ impl Registry {
         Ok(Self(Shared::new(log.new(o!("component" => "disk-lease")), config)))
     }
 
-    /// A handle for the consumer that inventory will call `name`. Handles with one
-    /// name share their claims.
+    /// A handle for the consumer that inventory will call `name`. Handles with
+    /// one name share their claims.
     pub fn consumer(&self, name: impl AsRef<str>) -> Consumer {
         Consumer::new(&self.0, name.as_ref())
     }
 
     /// Sets the U.2s that the control plane wants, at most 1,024.
     ///
-    /// Every other U.2 stops granting leases, and its holders are asked to let go.
-    /// This gives a [`Release`] for each disk that left, adopted or not, and waits
-    /// for none of them. A disk whose pool or hardware changes leaves, and is
-    /// wanted anew.
+    /// Every other U.2 stops granting leases, and its holders are asked to let
+    /// go. This gives a [`Release`] for each disk that left, adopted or
+    /// not, and waits for none of them. A disk whose pool or hardware
+    /// changes leaves, and is wanted anew.
     ///
     /// Repeating the current generation does nothing and gives no releases. An
     /// older one is refused, and so is the current one with other disks.
@@ -97,17 +98,17 @@ impl Registry {
         self.0.read().check_intent(&intent)
     }
 
-    /// Says that a disk's pool is on the sled. Repeating it is harmless, also for an
-    /// unwanted disk that has been relinquished since.
+    /// Says that a disk's pool is on the sled. Repeating it is harmless, also
+    /// for an unwanted disk that has been relinquished since.
     ///
     /// The disk is managed once it is wanted (if it is a U.2), and any earlier
     /// adoption of its id, pool or hardware is relinquished with its proofs
-    /// dropped. A U.2 that the current intent does not want is releasing from the
-    /// start, so give new intent first.
+    /// dropped. A U.2 that the current intent does not want is releasing from
+    /// the start, so give new intent first.
     ///
-    /// A [lost](Self::lose) disk that is still wanted comes back as soon as its old
-    /// leases are gone, and keeps its claims and datasets. Any other adoption starts
-    /// with no datasets.
+    /// A [lost](Self::lose) disk that is still wanted comes back as soon as its
+    /// old leases are gone, and keeps its claims and datasets. Any other
+    /// adoption starts with no datasets.
     pub fn adopt(&self, disk: DiskSpec) -> Result<(), FactError> {
         self.0.update(|state| state.adopt(disk))
     }
@@ -128,9 +129,9 @@ impl Registry {
         self.0.update(|state| state.offer(disk, dataset))
     }
 
-    /// Refuses new work on a dataset and those nested in it, until it is offered
-    /// again or [destroyed](crate::Withdrawn::destroyed), and asks its users to let
-    /// go. Files already open keep working.
+    /// Refuses new work on a dataset and those nested in it, until it is
+    /// offered again or [destroyed](crate::Withdrawn::destroyed), and asks
+    /// its users to let go. Files already open keep working.
     ///
     /// The dataset need not have been offered. Repeating it is harmless.
     pub fn withdraw_dataset(
@@ -143,8 +144,9 @@ impl Registry {
         Ok(Withdrawal::new(&self.0, dataset, drain))
     }
 
-    /// Says that every pool on the sled has been adopted, wanted or not, and that
-    /// whatever outlived the last process has been claimed again or stopped.
+    /// Says that every pool on the sled has been adopted, wanted or not, and
+    /// that whatever outlived the last process has been claimed again or
+    /// stopped.
     pub fn finish_recovery(&self) {
         self.0.update(|state| {
             if !std::mem::replace(&mut state.recovered, true) {
@@ -190,13 +192,15 @@ impl Registry {
         InventoryWatch::new(&self.0)
     }
 
-    /// Returns once the bytes and operations accepted so far, and the cleanup of
-    /// files dropped so far, are done on every disk. Await it before exiting.
+    /// Returns once the bytes and operations accepted so far, and the cleanup
+    /// of files dropped so far, are done on every disk. Await it before
+    /// exiting.
     ///
-    /// It does not sync, and does not wait for closures or child processes. A hung
-    /// disk holds it up. Cancel-safe.
+    /// It does not sync, and does not wait for closures or child processes. A
+    /// hung disk holds it up. Cancel-safe.
     pub async fn flush(&self) {
-        // A cancelled open ends in the first round, and queues its file's cleanup.
+        // A cancelled open ends in the first round, and queues its file's
+        // cleanup.
         for _ in 0..2 {
             let flushes: Vec<_> = self
                 .0

@@ -40,9 +40,10 @@ pub struct Release {
 
 /// Proof that a disk was let go, for teardown code to demand.
 ///
-/// When the disk was relinquished, no lease, file, operation or claim held the disk, and the
-/// audit found no process using it. While it exists, neither the disk's id, its
-/// pool nor its hardware is managed again, so drop it when teardown is done.
+/// When the disk was relinquished, no lease, file, operation or claim held the
+/// disk, and the audit found no process using it. While it exists, neither the
+/// disk's id, its pool nor its hardware is managed again, so drop it when
+/// teardown is done.
 ///
 /// ```
 /// fn export(proof: &disk_lease::Relinquished) -> std::process::Command {
@@ -76,8 +77,8 @@ pub struct Withdrawal {
     dataset: DatasetName,
 }
 
-/// Proof that a dataset was let go. While it exists, the dataset cannot be offered
-/// again. See [`Withdrawal`].
+/// Proof that a dataset was let go. While it exists, the dataset cannot be
+/// offered again. See [`Withdrawal`].
 pub struct Withdrawn {
     proof: Proof,
     dataset: DatasetName,
@@ -119,9 +120,9 @@ impl Release {
         self.waiter.blockers()
     }
 
-    /// Returns a proof once recovery is finished, nothing holds the disk, and the
-    /// audit has passed. Fails if the disk is back in use by then. Keep the proof
-    /// until teardown is done.
+    /// Returns a proof once recovery is finished, nothing holds the disk, and
+    /// the audit has passed. Fails if the disk is back in use by then. Keep
+    /// the proof until teardown is done.
     ///
     /// Cancel-safe.
     pub async fn relinquished(&self) -> Result<Relinquished, ReleaseError> {
@@ -131,8 +132,8 @@ impl Release {
         })
     }
 
-    /// Like [`relinquished`](Self::relinquished), and fails with the blockers after
-    /// `timeout`. Needs a tokio runtime with timers.
+    /// Like [`relinquished`](Self::relinquished), and fails with the blockers
+    /// after `timeout`. Needs a tokio runtime with timers.
     pub async fn relinquished_within(
         &self,
         timeout: Duration,
@@ -186,8 +187,8 @@ impl Withdrawal {
         Self { waiter: Waiter { shared: shared.clone(), drain }, dataset }
     }
 
-    /// Like [`Release::blockers`]. A lease counts only while it has a file or an
-    /// operation in the dataset.
+    /// Like [`Release::blockers`]. A lease counts only while it has a file or
+    /// an operation in the dataset.
     pub fn blockers(&self) -> Blockers {
         self.waiter.blockers()
     }
@@ -214,8 +215,9 @@ impl Withdrawal {
 }
 
 impl Withdrawn {
-    /// Says that the dataset has been destroyed. Once no other proof remains, its name
-    /// is as if never offered or withdrawn, and so can be created again.
+    /// Says that the dataset has been destroyed. Once no other proof remains,
+    /// its name is as if never offered or withdrawn, and so can be created
+    /// again.
     pub fn destroyed(self) {
         let Waiter { shared, drain } = &self.proof.waiter;
         shared.update(|_| drain.mark_destroyed());
@@ -268,13 +270,15 @@ impl Waiter {
         if let Ok(outcome) = tokio::time::timeout(timeout, self.proof()).await {
             return outcome;
         }
-        // In this order, a release that ends just now is not a timeout with no cause.
+        // In this order, a release that ends just now is not a timeout with no
+        // cause.
         let blockers = self.blockers();
         self.try_proof().unwrap_or(Err(ReleaseError::TimedOut(blockers)))
     }
 
     fn try_proof(&self) -> Option<Result<Proof, ReleaseError>> {
-        // Holds off re-adoption, which looks for proofs before it voids the drain.
+        // Holds off re-adoption, which looks for proofs before it voids the
+        // drain.
         let _state = self.shared.read();
         let audit = self.drain.add_proof()?;
         Some(audit.map(|audit| Proof { waiter: self.clone(), audit }))

@@ -24,7 +24,8 @@ const MAX_HISTORY: usize = 1024;
 const FASTEST_WATCHDOG: Duration = Duration::from_millis(1);
 
 pub(super) struct Shared {
-    /// Taken before any gate's or drain's lock, and never held across disk I/O.
+    /// Taken before any gate's or drain's lock, and never held across disk
+    /// I/O.
     state: RwLock<State>,
     pub(super) changed: watch::Sender<()>,
     /// The disk that `lease_any` last chose for each dataset.
@@ -161,7 +162,8 @@ impl State {
         self.adoptions[..index].iter().filter(|a| a.spec().overlaps(spec))
     }
 
-    /// The relinquished adoptions whose proofs would be wrong were `spec` managed.
+    /// The relinquished adoptions whose proofs would be wrong were `spec`
+    /// managed.
     pub(super) fn predecessors(
         &self,
         spec: &DiskSpec,
@@ -188,7 +190,8 @@ impl State {
     }
 
     fn advance_drains(&mut self) {
-        // Oldest first, so a drain that waits for another follows it in one pass.
+        // Oldest first, so a drain that waits for another follows it in one
+        // pass.
         for drain in self.drains.clone() {
             let waiting = matches!(*drain.stage(), Stage::Waiting);
             if waiting && self.is_ready(&drain) {

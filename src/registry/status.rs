@@ -1,4 +1,5 @@
-//! Building the inventory from the registry's state. Nothing here touches a disk.
+//! Building the inventory from the registry's state. Nothing here touches a
+//! disk.
 
 use std::collections::BTreeSet;
 

@@ -23,7 +23,8 @@ use crate::names::{DatasetName, DiskId};
 pub struct DiskWatch {
     changes: Changes,
     dataset: DatasetName,
-    /// With adoption numbers, so that a disk that left and came back is a change.
+    /// With adoption numbers, so that a disk that left and came back is a
+    /// change.
     seen: Vec<(DiskId, u64)>,
 }
 
@@ -73,8 +74,8 @@ impl DiskWatch {
         self.seen.iter().map(|(id, _)| *id).collect()
     }
 
-    /// Returns the set once it differs from [`disks`](Self::disks), or once a disk
-    /// in it has been adopted anew.
+    /// Returns the set once it differs from [`disks`](Self::disks), or once a
+    /// disk in it has been adopted anew.
     ///
     /// Cancel-safe.
     pub async fn changed(&mut self) -> Vec<DiskId> {
@@ -106,8 +107,9 @@ impl InventoryWatch {
     }
 
     /// Returns the inventory after the owner's next call, the next change of
-    /// state, or the next progress of a drain. Changes close together are merged,
-    /// and leases that come and go on a managed disk are not changes.
+    /// state, or the next progress of a drain. Changes close together are
+    /// merged, and leases that come and go on a managed disk are not
+    /// changes.
     ///
     /// Cancel-safe.
     pub async fn changed(&mut self) -> Inventory {

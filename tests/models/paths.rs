@@ -133,8 +133,8 @@ async fn step(
         9 | 10 => {
             compare!(rename() to to, drop, fs::rename(&theirs, &their_to))
         }
-        // std empties a file that is copied onto itself, and has an error of its
-        // own for a source that is a directory.
+        // std empties a file that is copied onto itself, and has an error of
+        // its own for a source that is a directory.
         11 if name != other && !theirs.is_dir() => {
             compare!(copy() to to, |len| len, fs::copy(&theirs, &their_to));
         }

@@ -1,5 +1,5 @@
-//! The registry against a naive model, with so few ids, pools and serial numbers
-//! that they are reused all the time.
+//! The registry against a naive model, with so few ids, pools and serial
+//! numbers that they are reused all the time.
 
 use std::collections::HashSet;
 

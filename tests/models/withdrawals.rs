@@ -66,7 +66,8 @@ async fn withdrawals_agree_with_plain_lists() -> io::Result<()> {
                     files.extend(file.map(|file| (file, name)));
                 }
                 6 => {
-                    // By the path from the outermost dataset, as a lookup gives.
+                    // By the path from the outermost dataset, as a lookup
+                    // gives.
                     let (top, rest) =
                         name.split_once('/').unwrap_or((name, ""));
                     let place =

@@ -25,8 +25,8 @@ static NEW: &[u8] = &[2; 1 << 20];
 enum Fault {
     /// The filesystem is full.
     Full,
-    /// The filesystem has room and its sparse device has none, which only a sync
-    /// finds out.
+    /// The filesystem has room and its sparse device has none, which only a
+    /// sync finds out.
     DeviceFull,
     ShutDown,
     ReadOnly,
@@ -86,7 +86,8 @@ async fn check_all(errno: Errno, cases: &[(Fault, Call)]) {
     ));
 }
 
-/// Tries to replace a file, and gives the error from `call` and each later call.
+/// Tries to replace a file, and gives the error from `call` and each later
+/// call.
 async fn fail(
     sled: &TestSled,
     id: DiskId,
@@ -103,7 +104,8 @@ async fn fail(
     let mut staged = ledger.stage().await.unwrap();
     let mut ballast = volume.dir.join("ballast");
     if let Fault::DeviceFull = fault {
-        // Before the write, which the kernel may send to the device at any time.
+        // Before the write, which the kernel may send to the device at any
+        // time.
         volume.reserve_all_but_free_blocks();
         ballast = images.join("ballast");
         fill(&ballast);

@@ -144,7 +144,8 @@ async fn dropping_files_does_not_block() {
             at("plain").create().await.unwrap(),
             at("owned").create().await.unwrap().into_owned().unwrap(),
             at("staged").stage().await.unwrap(),
-            // Closing a file that has no name frees its inode, which is a change.
+            // Closing a file that has no name frees its inode, which is a
+            // change.
             dir.tempfile().await.unwrap(),
         ));
     }

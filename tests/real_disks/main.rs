@@ -1,7 +1,7 @@
 //! The kernel's verdict on the library: ext4 and xfs on loop devices, and ZFS.
 //!
-//! These tests need root; `.ci/real-disks` runs them. Each has namespaces of its
-//! own, so nothing that it mounts or starts outlives it.
+//! These tests need root; `.ci/real-disks` runs them. Each has namespaces of
+//! its own, so nothing that it mounts or starts outlives it.
 
 #![cfg(target_os = "linux")]
 

@@ -257,7 +257,8 @@ impl Tally {
         let refused = Instant::now();
         loop {
             thread::sleep(Duration::from_millis(1));
-            // Read before trying, so that a stall of this thread is not counted.
+            // Read before trying, so that a stall of this thread is not
+            // counted.
             let busy_for = refused.elapsed();
             if mounts.try_unmount() {
                 return;

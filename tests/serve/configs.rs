@@ -114,7 +114,8 @@ fn datasets_and_zones_may_name_a_pool_that_has_left() {
 #[test]
 fn serve_refuses_a_public_address_and_a_root_in_use() {
     let sled = Sled::with(&config(1, &[]));
-    // The root is taken, so not even a broken check would get as far as listening.
+    // The root is taken, so not even a broken check would get as far as
+    // listening.
     for (listen, cause) in
         [("0.0.0.0:0", "loopback only"), ("127.0.0.1:0", "another agent")]
     {

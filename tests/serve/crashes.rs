@@ -69,7 +69,8 @@ fn no_kill_loses_a_config_or_a_zone() {
 }
 
 impl ControlPlane {
-    /// Starts a VM, then removes a disk or adds one. Fails once the agent is dead.
+    /// Starts a VM, then removes a disk or adds one. Fails once the agent is
+    /// dead.
     fn step(&mut self, url: &str, rng: &mut StdRng) -> Result<(), ureq::Error> {
         let mut wanted = self.sent.last().unwrap().clone();
         let storage = Vec::from_iter(wanted.last().map(|disk| disk.id));
@@ -81,7 +82,8 @@ impl ControlPlane {
         if let Some(index) = wanted.iter().position(|disk| disk.slot == slot) {
             wanted.remove(index);
         } else {
-            // It may come back under either of two ids, with either of two pools.
+            // It may come back under either of two ids, with either of two
+            // pools.
             let mut pick = |what: &str| {
                 uuid(format!(
                     "{what} {slot}{}",
@@ -111,8 +113,8 @@ impl ControlPlane {
     }
 }
 
-/// Checks that each surviving zone has a claim on every pool that it uses, and so
-/// is not left to the audit. Gives the number whose disk is releasing.
+/// Checks that each surviving zone has a claim on every pool that it uses, and
+/// so is not left to the audit. Gives the number whose disk is releasing.
 fn check_survivors(sled: &Sled, survivors: &[Zone], seed: u64) -> usize {
     let inventory = sled.get("/inventory").json();
     let disks = inventory["disks"].as_array().unwrap();

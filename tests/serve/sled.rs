@@ -80,7 +80,8 @@ impl Sled {
             .read_line(&mut line)
             .unwrap();
         let Some(url) = line.trim().strip_prefix("listening on ") else {
-            // `wait` would close its input, and so tell it to exit with success.
+            // `wait` would close its input, and so tell it to exit with
+            // success.
             let _stdin = agent.stdin.take();
             assert!(!agent.wait().unwrap().success());
             return Err(self.log());
@@ -248,8 +249,9 @@ impl Sled {
         self.call("POST", &path, "").expect(204);
     }
 
-    /// Puts a bundle in place that is too large for a connection's buffers, with
-    /// one member, `large`. Uploading it unoptimized would take seconds.
+    /// Puts a bundle in place that is too large for a connection's buffers,
+    /// with one member, `large`. Uploading it unoptimized would take
+    /// seconds.
     pub fn plant_large_bundle(&self, disk: Disk) -> String {
         let dataset =
             self.pool(disk).join(format!("crypt/debug/{}", uuid("large")));

@@ -6,7 +6,8 @@ use std::process::Command;
 use camino::{Utf8Path, Utf8PathBuf};
 use serde_json::{Deserializer, Value};
 
-/// Builds the examples that `selection` picks, and gives their programs by name.
+/// Builds the examples that `selection` picks, and gives their programs by
+/// name.
 pub fn build(selection: &str) -> BTreeMap<String, Utf8PathBuf> {
     let target = Utf8Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
     let mut cargo = Command::new(env!("CARGO"));

@@ -34,8 +34,9 @@ impl Artifacts {
         Self { log: log.clone(), consumer }
     }
 
-    /// Writes an artifact to each M.2, whole or not at all, and gives the number
-    /// of copies. One is enough. Any early return discards what is staged.
+    /// Writes an artifact to each M.2, whole or not at all, and gives the
+    /// number of copies. One is enough. Any early return discards what is
+    /// staged.
     pub async fn put(
         &self,
         hash: &str,

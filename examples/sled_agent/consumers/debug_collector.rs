@@ -94,8 +94,8 @@ async fn archive_rotated_logs(
     Ok(())
 }
 
-/// Cancel-safe: the log is removed only once its copy is durable, and a copy that
-/// was cut short is overwritten by the next.
+/// Cancel-safe: the log is removed only once its copy is durable, and a copy
+/// that was cut short is overwritten by the next.
 async fn move_log(
     log: &DirEntry<'_>,
     directory: &LeasedPath<'_>,

@@ -32,8 +32,8 @@ impl DumpDevices {
         claims.first().map(Claim::location)
     }
 
-    /// Claims the new directory before the system hears of it, and lets go of the
-    /// old only after the system has forgotten it.
+    /// Claims the new directory before the system hears of it, and lets go of
+    /// the old only after the system has forgotten it.
     pub async fn set_directory(
         &self,
         directory: Option<&Location>,
@@ -48,8 +48,8 @@ impl DumpDevices {
         Ok(())
     }
 
-    /// Moves the dumps on the M.2s to `directory`. Each child process holds both
-    /// its disks until it is reaped, so this is cancel-safe.
+    /// Moves the dumps on the M.2s to `directory`. Each child process holds
+    /// both its disks until it is reaped, so this is cancel-safe.
     pub async fn savecore(&self, directory: &Location) -> Result<()> {
         let lease = self.consumer.lease(directory.disk())?;
         let directory = lease.disk().path(directory)?;

@@ -1,5 +1,5 @@
-//! The ledger: the agent's intent, on both M.2s. It never records that a disk was
-//! relinquished, which each process has to prove for itself.
+//! The ledger: the agent's intent, on both M.2s. It never records that a disk
+//! was relinquished, which each process has to prove for itself.
 
 use std::collections::VecDeque;
 
@@ -24,7 +24,8 @@ struct Stored {
     /// Orders the copies that have one generation.
     sequence: u64,
     config: SledConfig,
-    /// The disks that an earlier config had and this one does not, oldest first.
+    /// The disks that an earlier config had and this one does not, oldest
+    /// first.
     retired: VecDeque<DiskConfig>,
 }
 
@@ -38,8 +39,9 @@ pub struct Ledger {
 impl Ledger {
     /// Takes the newest readable copy, and writes it to both M.2s.
     ///
-    /// The ledger is empty only if each M.2 is known to have no copy. To mistake
-    /// an unreadable one for none would let an expunged disk be used again.
+    /// The ledger is empty only if each M.2 is known to have no copy. To
+    /// mistake an unreadable one for none would let an expunged disk be
+    /// used again.
     pub async fn load(log: &Logger, consumer: Consumer) -> Result<Self> {
         let (mut copies, mut failures) = (Vec::new(), Vec::new());
         for m2 in consumer.lease_all(DatasetName::CONFIG) {
@@ -80,7 +82,8 @@ impl Ledger {
         self.retired().any(|retired| retired.overlaps(disk))
     }
 
-    /// Stores `config`, which must not be older, and retires the disks it drops.
+    /// Stores `config`, which must not be older, and retires the disks it
+    /// drops.
     pub async fn set_config(&mut self, config: SledConfig) -> Result<()> {
         let (mut retired, mut sequence) = (VecDeque::new(), 0);
         if let Some(old) = self.stored.clone() {

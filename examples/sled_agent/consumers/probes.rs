@@ -17,7 +17,8 @@ impl Probes {
         Self(zones)
     }
 
-    /// Makes these the probes that run. One that lost its disk starts on another.
+    /// Makes these the probes that run. One that lost its disk starts on
+    /// another.
     pub async fn set(&self, ids: &[Uuid]) -> Result<()> {
         let wanted: BTreeSet<_> =
             ids.iter().map(|id| format!("{ZONE_PREFIX}{id}")).collect();

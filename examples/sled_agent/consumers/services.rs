@@ -1,7 +1,7 @@
 //! The control plane's zones: a transient root, and perhaps a durable dataset.
 //!
-//! The config places both, on one pool or two. A durable dataset is mounted inside
-//! its zone, so it has no path here and is claimed as a volume.
+//! The config places both, on one pool or two. A durable dataset is mounted
+//! inside its zone, so it has no path here and is claimed as a volume.
 
 use disk_lease::Claim;
 
@@ -36,7 +36,8 @@ impl Services {
         let mut results = Vec::new();
         for (name, placement) in runnable(config) {
             let claims = self.0.claims(&name);
-            // One that is on its way off a disk is refused, and so is tried again.
+            // One that is on its way off a disk is refused, and so is tried
+            // again.
             if claims.is_empty()
                 || claims.iter().any(Claim::is_release_requested)
             {

@@ -1,7 +1,8 @@
 //! Support bundles: a zip file each, in a dataset nested in a debug dataset.
 //!
-//! Every request takes a lease of its own. An upload lets go when asked. A download
-//! goes at its client's pace, so inventory names it and a fence can end it.
+//! Every request takes a lease of its own. An upload lets go when asked. A
+//! download goes at its client's pace, so inventory names it and a fence can
+//! end it.
 
 use std::io::{self, Read, SeekFrom, Write};
 use std::pin::pin;
@@ -88,8 +89,8 @@ impl SupportBundles {
         }
     }
 
-    /// Publishes the upload if it has the SHA-256 `hash`. What is hashed is a copy,
-    /// which a chunk still in flight cannot change.
+    /// Publishes the upload if it has the SHA-256 `hash`. What is hashed is a
+    /// copy, which a chunk still in flight cannot change.
     pub async fn finalize(&self, bundle: BundleId, hash: String) -> Result<()> {
         let lease = self.lease(bundle, "finalizing")?;
         let root = bundle.dataset(&lease)?.root();
@@ -116,8 +117,8 @@ impl SupportBundles {
         Ok(path.open().await.map_err(missing)?.into_owned()?)
     }
 
-    /// Streams one file out of the zip. The thread that unzips it parks while the
-    /// client is slow, and a fence closes the zip under it.
+    /// Streams one file out of the zip. The thread that unzips it parks while
+    /// the client is slow, and a fence closes the zip under it.
     pub async fn member(
         &self,
         bundle: BundleId,

@@ -1,8 +1,8 @@
 //! A consumer that has not been ported: the listing of zones that have logs.
 //!
-//! Its old code runs unchanged inside a claim. That is enough for the disk to wait
-//! for it, and for it never to see a disk that has left. It cannot be asked to let
-//! go or be fenced, and nothing checks what it does with the path.
+//! Its old code runs unchanged inside a claim. That is enough for the disk to
+//! wait for it, and for it never to see a disk that has left. It cannot be
+//! asked to let go or be fenced, and nothing checks what it does with the path.
 
 use std::collections::BTreeSet;
 use std::io;

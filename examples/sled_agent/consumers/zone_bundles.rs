@@ -1,4 +1,5 @@
-//! Zone bundles: a stopping zone's logs, from every U.2, as a tarball on each M.2.
+//! Zone bundles: a stopping zone's logs, from every U.2, as a tarball on each
+//! M.2.
 
 use std::io::{self, Read};
 
@@ -24,7 +25,8 @@ impl ZoneBundler {
     pub async fn create(&self, zone: &str, root: &Claim) -> Result<()> {
         let mut result = Err(Error::Unavailable("there is no M.2".into()));
         for m2 in self.0.lease_all(DatasetName::M2_DEBUG) {
-            // The zone's own disk may grant no more leases, but its claim lends one.
+            // The zone's own disk may grant no more leases, but its claim lends
+            // one.
             let own = root.lend(self.0.name())?.with_purpose(zone);
             let mut sources = self.0.lease_all(DatasetName::DEBUG);
             sources.retain(|lease| lease.disk_id() != own.disk_id());

@@ -5,8 +5,8 @@ use disk_lease::{
     Result,
 };
 
-/// Gives `visit` each live or archived log of `zone` on the leased disks, with a
-/// name for it in an archive. This blocks.
+/// Gives `visit` each live or archived log of `zone` on the leased disks, with
+/// a name for it in an archive. This blocks.
 pub fn for_each(
     leases: &[Lease],
     zone: &str,

@@ -1,7 +1,8 @@
 //! What instances, probes and services share: the life of a zone.
 //!
-//! The kernel keeps a zone's datasets, whatever becomes of this process. So each
-//! is claimed before the install, and retracted only after a confirmed halt.
+//! The kernel keeps a zone's datasets, whatever becomes of this process. So
+//! each is claimed before the install, and retracted only after a confirmed
+//! halt.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -20,7 +21,8 @@ use crate::os::{Os, ZoneRecord};
 const MAX_ZONES: usize = 128;
 const RETRY: Duration = Duration::from_millis(250);
 
-/// One consumer's zones. Each has a task that stops it when a disk is wanted back.
+/// One consumer's zones. Each has a task that stops it when a disk is wanted
+/// back.
 #[derive(Clone)]
 pub struct Zones {
     log: Logger,
@@ -134,7 +136,8 @@ impl Zones {
     async fn supervise(self, name: String, stop: CancellationToken) {
         let claims = self.claims(&name);
         if let Some(root) = claims.first() {
-            // Any of its disks will do: a VM's storage need not be on its root's.
+            // Any of its disks will do: a VM's storage need not be on its
+            // root's.
             let requests =
                 claims.iter().map(|c| Box::pin(c.release_requested()));
             let exited = async {
@@ -155,7 +158,8 @@ impl Zones {
         self.halt(&name).await;
     }
 
-    /// For as long as the halt fails, the claims stand and inventory names them.
+    /// For as long as the halt fails, the claims stand and inventory names
+    /// them.
     async fn halt(&self, name: &str) {
         while let Err(error) = self.os.zone_halt_and_uninstall(name).await {
             warn!(self.log, "cannot halt {name}: {error}");

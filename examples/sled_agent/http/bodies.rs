@@ -24,7 +24,8 @@ use crate::error::{Error, Result};
 
 pub type Download = Result<Response<Body>, HttpError>;
 
-/// Unlike Dropshot's `TypedBody`, this takes any content type, so `curl -d` works.
+/// Unlike Dropshot's `TypedBody`, this takes any content type, so `curl -d`
+/// works.
 pub fn json<T: DeserializeOwned>(body: &UntypedBody) -> Result<T> {
     crate::json::parse(body.as_bytes()).map_err(Error::Invalid)
 }
@@ -42,8 +43,9 @@ pub fn stream(
     Ok(response.header(CONTENT_TYPE, "application/octet-stream").body(body)?)
 }
 
-/// Streams the file, or the range of it that the request asks for. The body owns
-/// the file, and so holds its disk until the client finishes, leaves or is fenced.
+/// Streams the file, or the range of it that the request asks for. The body
+/// owns the file, and so holds its disk until the client finishes, leaves or is
+/// fenced.
 pub async fn file(
     context: &Context,
     mut file: OwnedFile<impl FileAccess>,

@@ -104,7 +104,8 @@ async fn disk_wait(
     Ok(HttpResponseOk(status(&context, id)?))
 }
 
-/// Cuts off the leases on a releasing disk, or the files in a withdrawn dataset.
+/// Cuts off the leases on a releasing disk, or the files in a withdrawn
+/// dataset.
 #[endpoint { method = POST, path = "/disks/{id}/fence" }]
 async fn disk_fence(
     context: Context,

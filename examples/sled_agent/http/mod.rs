@@ -32,7 +32,8 @@ pub async fn serve(
     disks::register(&mut api)?;
     files::register(&mut api)?;
     zones::register(&mut api)?;
-    // Handlers run to the end if their client leaves, which some consumers need.
+    // Handlers run to the end if their client leaves, which some consumers
+    // need.
     let config = ConfigDropshot {
         bind_address: address,
         default_request_body_max_bytes: MAX_JSON,
@@ -45,7 +46,8 @@ pub async fn serve(
     server.await.map_err(anyhow::Error::msg)
 }
 
-/// The caller is the control plane or an operator, so it is always told the cause.
+/// The caller is the control plane or an operator, so it is always told the
+/// cause.
 impl From<Error> for HttpError {
     fn from(error: Error) -> Self {
         let message = error.to_string();

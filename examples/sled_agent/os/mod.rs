@@ -1,7 +1,8 @@
-//! A stand-in for illumos, with directories for datasets and processes for zones.
+//! A stand-in for illumos, with directories for datasets and processes for
+//! zones.
 //!
-//! Like the kernel, it uses plain paths and remembers things when the agent dies.
-//! Whatever starts a use of a disk demands a [`Claim`].
+//! Like the kernel, it uses plain paths and remembers things when the agent
+//! dies. Whatever starts a use of a disk demands a [`Claim`].
 
 mod zfs;
 mod zone_process;

@@ -13,8 +13,8 @@ use super::zoneadm::{ZoneRecord, zone_file};
 /// Unlike a real zone, this one gives up on an agent that does not come back.
 const ORPHAN_LIMIT: Duration = Duration::from_secs(60);
 
-/// Works in the zone's root, with a log and a file on each volume open, until it
-/// is halted or the sled's directory is removed.
+/// Works in the zone's root, with a log and a file on each volume open, until
+/// it is halted or the sled's directory is removed.
 pub fn run_zone(sled: &Utf8Path, name: &str) -> io::Result<()> {
     let record: ZoneRecord = serde_json::from_reader(io::stdin().lock())?;
     let mut datasets = record.datasets.iter().map(|d| mount_point(sled, d));

@@ -1,10 +1,10 @@
 //! `zonecfg` and `zoneadm`.
 //!
 //! A zone's record, `zones/NAME.json`, is written before anything touches its
-//! datasets and is removed last. The zone is running for exactly as long as that
-//! file is locked: the agent takes the lock and the process inherits it. So
-//! there is no moment at which a process exists and a new agent cannot find it,
-//! and no pid to be mistaken about.
+//! datasets and is removed last. The zone is running for exactly as long as
+//! that file is locked: the agent takes the lock and the process inherits it.
+//! So there is no moment at which a process exists and a new agent cannot find
+//! it, and no pid to be mistaken about.
 
 use std::fs::File;
 use std::io;

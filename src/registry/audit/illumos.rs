@@ -63,8 +63,8 @@ pub(super) fn scan(
     Ok(Findings { holders: holders.collect(), uninspected: Vec::new() })
 }
 
-/// `fuser` writes each pid to stdout and its letters to stderr, flushing between
-/// them, so one pipe for both reads `/mount/point:     101co     202m`.
+/// `fuser` writes each pid to stdout and its letters to stderr, flushing
+/// between them, so one pipe for both reads `/mount/point:     101co     202m`.
 fn fuser(
     system: &Utf8Path,
     mount_point: &Path,

@@ -146,8 +146,9 @@ impl Matcher<'_> {
         }
     }
 
-    /// The kernel gives no path over 4,096 bytes, so only the device is known. Any
-    /// such file on the scope's filesystem might be in scope (invariant 10).
+    /// The kernel gives no path over 4,096 bytes, so only the device is known.
+    /// Any such file on the scope's filesystem might be in scope (invariant
+    /// 10).
     fn shares_device(&self, dir: &OwnedFd, name: &CStr) -> io::Result<bool> {
         let device = fs::statat(dir, name, AtFlags::empty())?.st_dev;
         Ok(fs::stat(&self.scope.directory)?.st_dev == device)

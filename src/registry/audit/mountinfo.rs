@@ -11,7 +11,8 @@ use crate::io::{Disk, SeenMount};
 pub(super) struct Mount {
     id: u64,
     pub(super) device: u64,
-    /// False for a bind mount of one directory, whose device is mostly other things.
+    /// False for a bind mount of one directory, whose device is mostly other
+    /// things.
     pub(super) is_whole: bool,
     pub(super) mount_point: PathBuf,
     source: PathBuf,
@@ -24,8 +25,9 @@ pub(super) fn remember(
 ) -> io::Result<Vec<Mount>> {
     let table = read().map_err(failed_to("read the mount table"))?;
     let mut seen = disk.mounts_seen.lock().unwrap();
-    // The kernel reuses the device number of a filesystem that is really gone, so
-    // forget one that has another source or is in a pool. Ours are added back below.
+    // The kernel reuses the device number of a filesystem that is really gone,
+    // so forget one that has another source or is in a pool. Ours are added
+    // back below.
     let pools = directory.ancestors().nth(2);
     seen.retain(|device, seen| {
         let mut listed = table.iter().filter(|mount| mount.device == *device);
@@ -60,7 +62,8 @@ fn read() -> io::Result<Vec<Mount>> {
         .collect()
 }
 
-/// `id parent major:minor root mount-point options [tags] - type source options`
+/// `id parent major:minor root mount-point options [tags] - type source
+/// options`
 fn parse(line: &[u8]) -> Option<Mount> {
     let mut fields = line.split(|&byte| byte == b' ');
     Some(Mount {
@@ -78,7 +81,8 @@ pub(super) fn parse_device(field: &[u8], radix: u32) -> Option<u64> {
     Some(rustix::fs::makedev(number(major)?, number(minor)?))
 }
 
-/// White space and backslashes are written as a backslash and three octal digits.
+/// White space and backslashes are written as a backslash and three octal
+/// digits.
 fn unescape(field: &[u8]) -> Option<PathBuf> {
     let mut pieces = field.split(|&byte| byte == b'\\');
     let mut bytes = pieces.next()?.to_vec();

@@ -1,4 +1,5 @@
-//! What every system's scan shares: what to look for, and visiting each process.
+//! What every system's scan shares: what to look for, and visiting each
+//! process.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
@@ -70,8 +71,9 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
     }
 }
 
-/// A mount's name within `pool`, if it is one of the pool's datasets or snapshots,
-/// is mounted in the pool's directory, or is a loopback mount of something there.
+/// A mount's name within `pool`, if it is one of the pool's datasets or
+/// snapshots, is mounted in the pool's directory, or is a loopback mount of
+/// something there.
 pub(super) fn name_in_pool(
     pool: PoolName,
     pool_directory: &Path,
@@ -87,8 +89,8 @@ pub(super) fn name_in_pool(
     by_source.or(by_path).map(Path::to_owned)
 }
 
-/// Inspects every process in `proc`, including those that start meanwhile: a holder
-/// could otherwise pass its descriptor to a child and exit unseen.
+/// Inspects every process in `proc`, including those that start meanwhile: a
+/// holder could otherwise pass its descriptor to a child and exit unseen.
 pub(super) fn inspect_processes(
     proc: &Path,
     inspect: impl Fn(u32) -> io::Result<Uses> + Sync,
