@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use camino::{Utf8Path, Utf8PathBuf};
@@ -13,8 +12,6 @@ use disk_lease::{
 };
 
 use crate::support::*;
-
-const NOBODY: u32 = 65534;
 
 /// A `cat` that waits for input until this is dropped.
 struct Outsider(Child);
@@ -180,14 +177,7 @@ async fn a_scan_that_cannot_run_blocks_the_proof() -> TestResult {
 
 #[tokio::test]
 async fn a_process_that_may_not_be_inspected_is_listed() -> TestResult {
-    if rustix::process::geteuid().is_root() {
-        // Root may inspect anything, so run this test again as nobody.
-        let name = std::thread::current().name().unwrap().to_owned();
-        let mut again = Command::new("/proc/self/exe");
-        again.args(["--exact", &name]).uid(NOBODY).gid(NOBODY);
-        let output = again.env_remove("TMPDIR").output()?;
-        let text = String::from_utf8_lossy(&output.stdout);
-        assert!(text.contains("ok. 1 passed"), "{text}");
+    if passed_as_nobody() {
         return Ok(());
     }
     // The kernel hides a process whose program its owner may not read.

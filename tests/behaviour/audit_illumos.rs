@@ -263,3 +263,14 @@ async fn a_hung_disk_takes_a_bounded_number_of_scans() -> TestResult {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_process_that_cannot_be_read_blocks_the_proof_until_it_is_gone() {
+    let system = Illumos::new(true).await;
+    system.write("proc/7/path", "not a directory");
+    let release = system.rig.expunge().await;
+    audit_fails(&release, "cannot inspect process 7").await;
+    system.remove("proc/7/path");
+    let proof = proof(&release).await;
+    assert_eq!(*proof.audit(), AuditReport::Passed { uninspected: vec![] });
+}

@@ -168,3 +168,15 @@ async fn a_fenced_handle_stays_cut_when_a_pulled_disk_returns() -> TestResult {
     assert_eq!(rig.holders(), ["old: claim zone", "new: lease, file new"]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_file_that_a_fence_is_closing_cannot_be_lent() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let file = path(&lease, "file").create().await?;
+    let _stall = rig.stall().await;
+    rig.expunge().await.fence();
+    assert_eq!(kind(file.into_owned()), ErrorKind::Fenced);
+    assert_eq!(rig.holders(), ["test: released, file file"]);
+    Ok(())
+}

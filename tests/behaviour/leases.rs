@@ -252,3 +252,8 @@ async fn every_way_of_holding_records_the_callers_site() -> TestResult {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_consumer_knows_its_name() {
+    assert_eq!(Rig::new().await.registry().consumer("probes").name(), "probes");
+}

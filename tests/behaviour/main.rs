@@ -21,5 +21,8 @@ mod ordering;
 mod readoption;
 mod recovery;
 mod support;
+mod turns;
+#[cfg(target_os = "linux")]
+mod unreadable;
 mod withdrawal;
 mod write_failure;

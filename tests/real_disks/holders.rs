@@ -1,6 +1,7 @@
 //! The audit waits for processes that use the disk, and for no others.
 
 use std::fs::{self, File};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
@@ -10,6 +11,7 @@ use disk_lease::testing::TestSled;
 use disk_lease::{
     DatasetName, DiskId, Holder, ProcessUse, Release, Relinquished,
 };
+use rustix::fs::{Mode, OFlags, mkdirat, openat};
 use rustix::mount::{UnmountFlags, unmount};
 
 use crate::namespace::{mount_tmpfs, run, scratch};
@@ -89,6 +91,54 @@ async fn across_a_lazy_unmount_of_a_dataset_that_no_lease_used() {
     let release = sled.expunge(id).await;
     volume.unmount_lazily();
     delay_until_device_is_free(outsiders, release, &volume).await;
+}
+
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn in_a_plain_directory_too_deep_for_the_kernel_to_name() {
+    let Some((sled, [id])) = sled::isolated().await else { return };
+    let mut dir: OwnedFd = File::open(debug_dir(&sled, id)).unwrap().into();
+    let name = "d".repeat(255);
+    for _ in 0..20 {
+        mkdirat(&dir, &name, Mode::RWXU).unwrap();
+        dir = openat(&dir, &name, OFlags::CLOEXEC, Mode::empty()).unwrap();
+    }
+    let release = sled.expunge(id).await;
+    until("this process is named", || release.blockers().holders.len() == 1)
+        .await;
+    drop(dir);
+    proof(&release).await;
+}
+
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn in_a_relay_of_processes_that_each_start_the_next_and_exit() {
+    let Some((sled, ids)) = sled::isolated::<20>().await else { return };
+    let (relay, baton) = (scratch().join("relay"), scratch().join("baton"));
+    fs::write(&relay, r#"if [ -e "$1" ]; then sh "$0" "$1" & fi"#).unwrap();
+    fs::write(&baton, "").unwrap();
+    // Every process of the relay inherits a file on each disk.
+    let mut first = Command::new("bash");
+    first.args([
+        "-c",
+        r#"for f in "${@:2}"; do exec {fd}>"$f"; done; sh "$0" "$1""#,
+    ]);
+    first
+        .args([&relay, &baton])
+        .args(ids.map(|id| debug_dir(&sled, id).join("held")));
+    assert!(first.status().unwrap().success());
+
+    let mut releases = Vec::new();
+    for id in ids {
+        let release = sled.expunge(id).await;
+        let early = release.relinquished_within(Duration::from_millis(50));
+        assert!(early.await.is_err(), "a proof while the relay runs");
+        releases.push(release);
+    }
+    fs::remove_file(baton).unwrap();
+    for release in releases {
+        proof(&release).await;
+    }
 }
 
 async fn hold_unmount_and_expunge(

@@ -5,6 +5,8 @@ mod owner;
 mod rig;
 
 use std::fmt::Debug;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
@@ -149,4 +151,20 @@ pub async fn audit_fails(release: &Release, cause: &str) {
 
 pub fn process(pid: u32, command: &str, uses: &[ProcessUse]) -> Holder {
     Holder::Process { pid, command: Some(command.into()), uses: uses.into() }
+}
+
+/// Root is refused nothing, so under root this runs the calling test again as
+/// nobody, and says that it has.
+pub fn passed_as_nobody() -> bool {
+    const NOBODY: u32 = 65534;
+    if !rustix::process::geteuid().is_root() {
+        return false;
+    }
+    let name = std::thread::current().name().unwrap().to_owned();
+    let mut again = Command::new("/proc/self/exe");
+    again.args(["--exact", &name]).uid(NOBODY).gid(NOBODY);
+    let output = again.env_remove("TMPDIR").output().unwrap();
+    let text = String::from_utf8_lossy(&output.stdout);
+    assert!(text.contains("ok. 1 passed"), "{text}");
+    true
 }
