@@ -12,7 +12,7 @@ use disk_lease::{
     DatasetName, DiskId, Holder, ProcessUse, Release, Relinquished,
 };
 use rustix::fs::{Mode, OFlags, mkdirat, openat};
-use rustix::mount::{UnmountFlags, unmount};
+use rustix::mount::{UnmountFlags, mount_bind, unmount};
 
 use crate::namespace::{mount_tmpfs, run, scratch};
 use crate::process::{report, until};
@@ -139,6 +139,34 @@ async fn in_a_relay_of_processes_that_each_start_the_next_and_exit() {
     for release in releases {
         proof(&release).await;
     }
+}
+
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn through_a_bind_mount_that_outlasts_the_pools_own() {
+    let Some((sled, [id])) = sled::isolated().await else { return };
+    let (volume, elsewhere) =
+        (mount_debug(&sled, id), scratch().join("elsewhere"));
+    fs::create_dir(&elsewhere).unwrap();
+    mount_bind(volume.dir.as_str(), elsewhere.as_str()).unwrap();
+    let outsiders = Outsiders::using(&elsewhere);
+    volume.unmount();
+    outsiders.delay(&sled.expunge(id).await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn in_a_directory_bound_into_the_pool() {
+    let Some((sled, [id])) = sled::isolated().await else { return };
+    let (pool, source) =
+        (debug_dir(&sled, id).join("../.."), scratch().join("source"));
+    let pool = pool.canonicalize_utf8().unwrap();
+    mount_tmpfs("pool", &pool);
+    let bound = pool.join("bound");
+    fs::create_dir(&source).unwrap();
+    fs::create_dir(&bound).unwrap();
+    mount_bind(source.as_str(), bound.as_str()).unwrap();
+    Outsiders::using(&bound).delay(&sled.expunge(id).await).await;
 }
 
 async fn hold_unmount_and_expunge(
