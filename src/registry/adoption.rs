@@ -19,7 +19,8 @@ pub(super) struct Adoption {
     /// The owner has adopted the disk, and has not since lost or removed it.
     /// On a disk that is releasing, this means that it is coming back.
     pub(super) present: bool,
-    /// Otherwise its audit may have had no pool to look at.
+    /// And not lost since. Otherwise its audit may have had no pool to look
+    /// at.
     pub(super) was_adopted: bool,
     /// The control plane does not want it. This is never undone.
     pub(super) removed: bool,

@@ -126,6 +126,7 @@ impl State {
         let adoption = &mut self.adoptions[index];
         adoption.present = false;
         adoption.removed |= cause != ReleaseCause::Lost;
+        adoption.was_adopted &= cause != ReleaseCause::Lost;
         if let Some(releasing) = &adoption.release {
             return releasing.clone();
         }

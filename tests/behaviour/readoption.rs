@@ -145,3 +145,19 @@ fn a_pool_that_was_used_meanwhile_is_proved_afresh() -> TestResult {
     assert!(is_relinquished(&owner.registry.release(id(1)).unwrap()));
     Ok(())
 }
+
+#[test]
+fn a_pulled_disk_that_is_found_after_its_expungement_is_proved_afresh()
+-> TestResult {
+    let owner = Owner::managing(&[1]);
+    let claim = owner.claim(1, "zone")?;
+    owner.registry.lose(id(1))?;
+    owner.want(2, &[]);
+    claim.retract();
+    let cause = || owner.registry.release(id(1)).unwrap().cause();
+    assert_eq!(cause(), disk_lease::ReleaseCause::Lost);
+    owner.registry.adopt(u2(1))?;
+    let generation = Generation(2);
+    assert_eq!(cause(), disk_lease::ReleaseCause::Unwanted { generation });
+    Ok(())
+}

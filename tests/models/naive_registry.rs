@@ -158,6 +158,7 @@ impl Model {
     pub fn lose(&mut self, id: u8) -> Option<usize> {
         let index = self.latest(id).filter(|&i| !self.stays[i].is_over())?;
         self.stays[index].release(ReleaseCause::Lost);
+        self.stays[index].was_found = false;
         Some(index)
     }
 
