@@ -51,8 +51,8 @@
 //!    idle.
 //! 5. No operation leaves its dataset, whether by `..`, a symlink, a mount
 //!    point or a missing mount.
-//! 6. Messages name the pool, dataset and relative path, and never a path that
-//!    could be opened.
+//! 6. The chain and its errors display the pool, dataset and relative path, and
+//!    never a path that could be opened.
 //! 7. Accepted bytes are written, before any later operation on their file. A
 //!    failed write is never forgotten, and is logged if no caller can hear of
 //!    it.

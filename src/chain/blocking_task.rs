@@ -15,10 +15,9 @@ use crate::names::{Error, Result};
 /// The result of a closure given to a `spawn_blocking` method.
 ///
 /// The closure starts without being awaited, and holds a lease of its own until
-/// it returns. Dropping this leaves it running, and discards what it
-/// returns. Awaiting this fails only if the
-/// closure was refused after a fence, and resumes the closure's panic if it
-/// panicked.
+/// it returns. Dropping this leaves it running, and discards what it returns.
+/// Awaiting this fails only if the closure was refused after a fence, and
+/// resumes the closure's panic if it panicked.
 ///
 /// A disk runs up to 64 closures at once, and queues the rest. They have their
 /// own threads, so one that parks never delays the disk's I/O.

@@ -7,7 +7,7 @@ use crate::io::Metadata;
 use crate::io::tree::{Entry, Listing};
 use crate::names::Result;
 
-/// The entries of a directory or tree, in no particular order.
+/// The entries of a directory or tree, with siblings in no particular order.
 ///
 /// They have all been read already, so this is a plain iterator in both modes
 /// and keeps nothing open. An entry that could not be read, or whose name is

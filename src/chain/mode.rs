@@ -100,8 +100,8 @@ pub(super) fn runner<M: Mode>() -> Runner {
 ///
 /// The operation starts when it is first polled. After that, dropping the
 /// future does not stop it: it holds the disk until it ends, and if it fails
-/// the failure is logged. Later operations on its path wait for it, though a
-/// file that is already open does not.
+/// the failure is logged. If it changes its path, later operations there wait
+/// for it, though a file that is already open does not.
 #[must_use = "an operation does nothing until it is awaited"]
 pub struct Op<'lease, T>(
     Pin<Box<dyn Future<Output = Result<T>> + Send + 'lease>>,

@@ -15,8 +15,8 @@ use crate::names::{Location, Result};
 ///
 /// - None follows a symlink or crosses a mount point, and only regular files
 ///   open.
-/// - None reaches the directory beneath its dataset if that is not mounted, or
-///   enters a nested dataset that is withdrawn.
+/// - None reaches the directory beneath its dataset if that is not mounted.
+/// - A path below a withdrawn nested dataset is refused.
 /// - Each sees the bytes that any open file has accepted for the path.
 /// - It converts to no plain path. Keep a [`location`](Self::location), run a
 ///   [`command`](ManagedDisk::command), or take a [`claim`](Self::claim).

@@ -107,7 +107,7 @@ impl Access {
         let trusted = [self.disk.directory.as_str(), "/", trusted].concat();
         let mut dir = Dir::open(CWD, trusted.as_str())?;
         let mut is_mounted = false;
-        for name in rest.split_terminator('/').filter(|name| !name.is_empty()) {
+        for name in rest.split('/').filter(|name| !name.is_empty()) {
             let child = Dir::open(&dir.fd, name)?;
             is_mounted = !child.stat.shares_mount(&dir.stat);
             dir = child;

@@ -90,7 +90,7 @@ pub enum ReleaseError {
     #[error("still in use:\n{0}")]
     TimedOut(Blockers),
     /// The disk's id, pool or hardware is managed again, or the dataset is
-    /// offered again.
+    /// offered again or was destroyed.
     #[error("it has been put back into use")]
     BackInUse,
     /// The registry has dropped its record, to make room for newer ones.

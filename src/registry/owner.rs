@@ -17,8 +17,8 @@ use crate::names::{DatasetName, DiskId, DiskSpec, Generation};
 ///
 /// Its owner gives it intent
 /// ([`use_only_these_disks`](Self::use_only_these_disks)) and facts (every
-/// other call that changes it). No call waits for a consumer or touches a disk.
-/// It stores nothing, and clones share one record.
+/// other call that changes it). No call waits for a consumer, and only `flush`
+/// waits for a disk. It stores nothing, and clones share one record.
 ///
 /// ```
 /// use disk_lease::{

@@ -28,8 +28,9 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Audit {
-    /// `/proc` on Linux, and `fuser -c` on illumos. Anywhere else this fails,
-    /// so nothing is relinquished until the owner chooses `Off`.
+    /// `/proc` on Linux, and both `fuser -c` and `/proc` on illumos. Anywhere
+    /// else this fails, so nothing is relinquished until the owner chooses
+    /// `Off`.
     Native,
     /// The illumos audit on any system, to test against a stand-in.
     Illumos {
