@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::gate::Count;
 use super::holder::{Activity, TicketRecord};
 use super::{Gate, HolderId, Origin};
-use crate::names::{ErrorKind, Location};
+use crate::names::{DatasetName, ErrorKind, Location};
 
 /// An open file that a fence can close without its holder's help.
 pub(crate) trait Revoke: Send + Sync {
@@ -32,10 +32,12 @@ impl Ticket {
         let mut count = gate.lock();
         count.active(lease)?;
         let offered = count.datasets.admit(location.dataset())?;
-        if let Some(name) = count.datasets.affected_by(location) {
-            count.datasets.admit(&name)?;
+        let affected = count.datasets.affected_by(location);
+        if let Some(name) = &affected {
+            count.datasets.admit(name)?;
         }
-        let slot = count.add_ticket(lease.slot, location.clone(), activity);
+        let slot =
+            count.add_ticket(lease.slot, location.clone(), affected, activity);
         Ok((Self { gate: gate.clone(), slot }, offered))
     }
 
@@ -47,7 +49,13 @@ impl Ticket {
         let mut count = self.gate.lock();
         let operation = count.unfenced(self.slot)?;
         let (holder, location) = (operation.holder, operation.location.clone());
-        let slot = count.add_ticket(holder, location, Activity::OpenFile(file));
+        let affected = count.datasets.affected_by(&location);
+        let slot = count.add_ticket(
+            holder,
+            location,
+            affected,
+            Activity::OpenFile(file),
+        );
         Ok(Self { gate: self.gate.clone(), slot })
     }
 
@@ -107,10 +115,11 @@ impl Count {
         &mut self,
         holder: usize,
         location: Location,
+        affected: Option<DatasetName>,
         activity: Activity,
     ) -> usize {
         self.holders[holder].tickets += 1;
-        if let Some(name) = self.datasets.affected_by(&location) {
+        if let Some(name) = affected {
             self.datasets.add_user(&name);
         }
         let ticket = TicketRecord { holder, location, activity, fenced: false };

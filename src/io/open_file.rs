@@ -1,6 +1,5 @@
 //! An open file's descriptor, shared by its handle, its jobs and the fence.
 
-use crate::sync::atomic::{AtomicBool, Ordering};
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
@@ -17,6 +16,7 @@ use super::{Access, Disk, FileHandle, Metadata, Order, Runner};
 use crate::count::{Revoke, Ticket};
 use crate::names::{Error, ErrorKind, Fault, Location, Result};
 use crate::sync::Mutex;
+use crate::sync::atomic::{AtomicBool, Ordering};
 
 const SMALL_FILE: u64 = 64 * 1024;
 

@@ -4,7 +4,6 @@
 //! file, and any operation can find it, even after a rename. One that needs the
 //! bytes writes them out itself and never waits for a queued job.
 
-use crate::sync::atomic::{AtomicU64, Ordering};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::task::Waker;
@@ -14,6 +13,7 @@ use super::stat::{FileId, Stat};
 use super::{Disk, Order};
 use crate::names::{Fault, Result};
 use crate::sync::Mutex;
+use crate::sync::atomic::{AtomicU64, Ordering};
 
 /// One batch fills while another is written, so a file takes twice this.
 const MAX_BATCH_BYTES: usize = 384 * 1024;

@@ -22,6 +22,8 @@ mod readoption;
 mod recovery;
 mod support;
 mod turns;
+#[path = "../support/unaudited.rs"]
+mod unaudited;
 #[cfg(target_os = "linux")]
 mod unreadable;
 mod withdrawal;

@@ -7,6 +7,8 @@ mod files;
 mod naive_registry;
 mod paths;
 mod registry;
+#[path = "../support/unaudited.rs"]
+mod unaudited;
 mod withdrawals;
 
 use std::fmt::Debug;

@@ -4,9 +4,9 @@
 use std::collections::HashSet;
 
 use disk_lease::{
-    Audit, Claim, Consumer, DatasetName, DiskId, DiskIdentity, DiskSpec,
-    DiskState, ErrorKind, Generation, Lease, Registry, RegistryConfig, Release,
-    ReleaseError, Relinquished,
+    Claim, Consumer, DatasetName, DiskId, DiskIdentity, DiskSpec, DiskState,
+    ErrorKind, Generation, Lease, Registry, Release, ReleaseError,
+    Relinquished,
 };
 use futures::FutureExt;
 use uuid::Uuid;
@@ -73,13 +73,7 @@ fn the_registry_agrees_with_a_naive_model() {
 
 impl World {
     fn new() -> Self {
-        let config = RegistryConfig {
-            root: env!("CARGO_TARGET_TMPDIR").into(),
-            audit: Audit::Off,
-            ..Default::default()
-        };
-        let log = slog::Logger::root(slog::Discard, slog::o!());
-        let registry = Registry::new(&log, config).unwrap();
+        let registry = crate::unaudited::registry();
         Self {
             consumer: registry.consumer("model"),
             registry,

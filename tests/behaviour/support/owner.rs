@@ -1,8 +1,8 @@
 //! A bare registry, for tests that give their own intent and facts.
 
 use disk_lease::{
-    Audit, Claim, Consumer, DiskId, DiskIdentity, DiskSpec, DiskStatus,
-    Generation, PoolName, Registry, RegistryConfig, Release,
+    Claim, Consumer, DiskId, DiskIdentity, DiskSpec, DiskStatus, Generation,
+    PoolName, Registry, Release,
 };
 use uuid::Uuid;
 
@@ -42,13 +42,7 @@ pub struct Owner {
 impl Owner {
     /// A registry that has been told nothing.
     pub fn restarted() -> Self {
-        let config = RegistryConfig {
-            root: env!("CARGO_TARGET_TMPDIR").into(),
-            audit: Audit::Off,
-            ..Default::default()
-        };
-        let log = slog::Logger::root(slog::Discard, slog::o!());
-        let registry = Registry::new(&log, config).unwrap();
+        let registry = crate::unaudited::registry();
         Self { consumer: registry.consumer("test"), registry }
     }
 
