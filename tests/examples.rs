@@ -13,15 +13,12 @@ const HUNG_AFTER: Duration = Duration::from_secs(120);
 
 #[tokio::test]
 async fn every_example_succeeds() {
-    let programs = program::build("--examples");
-    for entry in Utf8Path::new("examples").read_dir_utf8().unwrap() {
-        let path = entry.unwrap().into_path();
-        if path.is_dir() || path.extension() == Some("rs") {
-            let name = path.file_stem().unwrap();
-            let program = programs.get(name);
-            run(program.unwrap_or_else(|| panic!("{path} is no example")))
-                .await;
-        }
+    let entries = Utf8Path::new("examples").read_dir_utf8().unwrap();
+    let paths: Vec<_> = entries.map(|e| e.unwrap().into_path()).collect();
+    let names: Vec<_> = paths.iter().filter_map(|p| p.file_stem()).collect();
+    let programs = program::build(&names);
+    for name in names {
+        run(&programs[name]).await;
     }
 }
 

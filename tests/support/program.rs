@@ -6,12 +6,12 @@ use std::process::Command;
 use camino::{Utf8Path, Utf8PathBuf};
 use serde_json::{Deserializer, Value};
 
-/// Builds the examples that `selection` picks, and gives their programs by
-/// name.
-pub fn build(selection: &str) -> BTreeMap<String, Utf8PathBuf> {
+/// Builds the named examples, and gives their programs by name.
+pub fn build(names: &[&str]) -> BTreeMap<String, Utf8PathBuf> {
     let target = Utf8Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", selection, "--target-dir", target.as_str()]);
+    cargo.args(["build", "--workspace", "--target-dir", target.as_str()]);
+    cargo.args(names.iter().map(|name| format!("--example={name}")));
     cargo.arg("--message-format=json-render-diagnostics");
     cargo.args((!cfg!(debug_assertions)).then_some("--release"));
     // Some build scripts watch these, and would rebuild their crates.

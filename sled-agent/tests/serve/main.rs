@@ -8,8 +8,9 @@ mod configs;
 mod crashes;
 mod expunge;
 mod ledger;
-#[path = "../support/program.rs"]
+#[path = "../../../tests/support/program.rs"]
 mod program;
+mod scenario;
 mod sled;
 mod transfers;
 mod zones;

@@ -21,7 +21,7 @@ pub const M2S: [&str; 2] = [
 ];
 
 pub static PROGRAM: LazyLock<Utf8PathBuf> = LazyLock::new(|| {
-    crate::program::build("--example=sled_agent")["sled_agent"].clone()
+    crate::program::build(&["sled_agent"])["sled_agent"].clone()
 });
 
 /// Dropping this ends the agent and its zones.
