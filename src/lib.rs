@@ -67,9 +67,15 @@
 // Each layer depends only on those above it in this list.
 mod sync;
 
+#[allow(dead_code, unused_imports)]
+mod threads;
+
 mod names;
 
 mod count;
+
+#[allow(dead_code)]
+mod mounts;
 
 mod io;
 
@@ -97,10 +103,9 @@ pub use chain::{
     OwnedFile, ReadDir, ReadOnly, StagedFile, Writable,
 };
 pub use count::{Holder, Operation, ProcessUse};
-pub use io::{FileType, Metadata};
 pub use names::{
-    DatasetName, DiskId, DiskIdentity, DiskSpec, Error, ErrorKind, Generation,
-    Location, PoolName, Result,
+    DatasetName, DiskId, DiskIdentity, DiskSpec, Error, ErrorKind, FileType,
+    Generation, Location, Metadata, PoolName, Result,
 };
 pub use registry::{
     Audit, AuditReport, Blockers, Consumer, DiskState, DiskStatus, DiskWatch,

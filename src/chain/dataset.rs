@@ -65,7 +65,7 @@ impl<'lease, M: Mode> Dataset<'lease, M> {
         &self,
         name: impl AsRef<str>,
     ) -> Result<LeasedPath<'lease, M>> {
-        let location = self.root.location.in_snapshot(name.as_ref())?;
+        let location = self.root.location.in_snapshot(name)?;
         Ok(LeasedPath::new(self.disk(), location))
     }
 

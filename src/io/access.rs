@@ -75,7 +75,7 @@ impl Access {
     pub(super) fn root(&self) -> Result<Dir, Fault> {
         let mut dir = if_exists(self.dataset_directory())?
             .ok_or(ErrorKind::NotMounted)?;
-        if dir.stat.is_mount_root {
+        if self.disk.requires_mounts {
             self.remember_mount(&dir.stat);
         }
         if let Some(snapshot) = self.location.snapshot() {

@@ -56,13 +56,13 @@ pub(crate) fn read_head(from: &Access) -> Result<(Head, Source), Fault> {
 
 pub(crate) fn write_head(to: &Access, head: Head) -> Result<Rest, Fault> {
     let (dir, name) = to.parent()?;
-    let permissions = head.stat.permissions;
+    let permissions = head.stat.permissions();
     let flags = OFlags::WRONLY | OFlags::CREATE;
     let (mut file, stat) = dir.open_file(name, flags, permissions)?;
     if stat.id == head.stat.id {
         return Err(ErrorKind::SameFile.into());
     }
-    if stat.permissions != permissions {
+    if stat.permissions() != permissions {
         fs::fchmod(&file, permissions)?;
     }
     truncate(to, &file, &stat)?;

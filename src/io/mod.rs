@@ -24,4 +24,5 @@ pub(crate) use disk::{Disk, SeenMount};
 pub(crate) use handle::FileHandle;
 pub(crate) use job::{Job, Reply, Runner};
 pub(crate) use order::Order;
-pub use stat::{FileType, Metadata};
+
+pub(crate) use crate::names::{FileType, Metadata};

@@ -42,7 +42,7 @@ pub(crate) fn replace(access: &Access, bytes: &[u8]) -> Result<(), Fault> {
 fn create_staged(access: &Access) -> Result<(File, Stat, Staging), Fault> {
     let (dir, name) = access.parent_of_entry()?;
     let old = if_exists(dir.stat(name).and_then(Stat::require_file))?;
-    let mode = old.map_or(FILE_MODE, |old| old.permissions);
+    let mode = old.map_or(FILE_MODE, |old| old.permissions());
     let (file, stat, temporary) = create_temporary(access, &dir, mode)?;
     let staging = Staging {
         dir,
@@ -50,7 +50,7 @@ fn create_staged(access: &Access) -> Result<(File, Stat, Staging), Fault> {
         destination: name.to_owned(),
         log: access.disk.log.clone(),
     };
-    if old.is_some() && stat.permissions != mode {
+    if old.is_some() && stat.permissions() != mode {
         fs::fchmod(&file, mode)?;
     }
     Ok((file, stat, staging))

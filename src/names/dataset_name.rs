@@ -7,7 +7,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Error, ErrorKind, Result};
+use super::{Error, ErrorKind, PoolName, Result};
 
 /// ZFS's limit on a name, which there includes the pool's.
 const MAX_LEN: usize = 255;
@@ -58,12 +58,18 @@ impl DatasetName {
     pub const UPDATE: Self = Self::known("update");
     /// On the ramdisk: the parent of zone roots.
     pub const RAMDISK_ZONE: Self = Self::known("zone");
+    /// On the ramdisk: the global zone's own files, from the registry's root.
+    pub const GLOBAL_ZONE: Self = Self::known("ROOT");
 
     const fn known(name: &'static str) -> Self {
         Self(Cow::Borrowed(name))
     }
 
-    /// Checks `name`, failing with [`ErrorKind::InvalidName`].
+    /// Checks `name`.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidName`] if it breaks the rules above.
     pub fn new(name: impl Into<String>) -> Result<Self> {
         let name = name.into();
         if name.len() > MAX_LEN || !name.split('/').all(is_component) {
@@ -72,7 +78,22 @@ impl DatasetName {
         Ok(Self(Cow::Owned(name)))
     }
 
+    /// Splits a full name, such as `oxp_<id>/crypt/debug`, from its pool's.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::NotADisk`] for a pool that is not a sled's, and
+    /// [`ErrorKind::InvalidName`] unless a dataset's name follows it.
+    pub fn parse_zfs_name(zfs_name: &str) -> Result<(PoolName, Self)> {
+        let (pool, name) = zfs_name.split_once('/').unwrap_or((zfs_name, ""));
+        Ok((pool.parse()?, name.parse()?))
+    }
+
     /// The name of a dataset nested in this one.
+    ///
+    /// # Errors
+    ///
+    /// As for [`new`](Self::new).
     pub fn child(&self, name: impl AsRef<str>) -> Result<Self> {
         Self::new(format!("{self}/{}", name.as_ref()))
     }

@@ -4,7 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use schemars::JsonSchema;
+use schemars::schema::Schema;
+use schemars::{JsonSchema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -41,10 +42,10 @@ impl fmt::Display for DiskId {
     }
 }
 
-/// A ZFS pool. It displays as ZFS names it.
+/// A ZFS pool. It displays and serializes as ZFS names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "kind", content = "id", rename_all = "snake_case")]
+#[derive(Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub enum PoolName {
     /// A U.2's pool: `oxp_<id>`, mounted under `pool/ext/<id>`.
     External(Uuid),
@@ -85,6 +86,30 @@ impl FromStr for PoolName {
             _ if name == "rpool" => Ok(Self::Ramdisk),
             _ => Err(ErrorKind::NotADisk.of("find the pool", name)),
         }
+    }
+}
+
+impl TryFrom<String> for PoolName {
+    type Error = Error;
+
+    fn try_from(name: String) -> Result<Self, Error> {
+        name.parse()
+    }
+}
+
+impl From<PoolName> for String {
+    fn from(pool: PoolName) -> Self {
+        pool.to_string()
+    }
+}
+
+impl JsonSchema for PoolName {
+    fn schema_name() -> String {
+        "PoolName".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        String::json_schema(generator)
     }
 }
 

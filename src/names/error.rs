@@ -8,6 +8,9 @@ use rustix::io::Errno;
 
 use super::Location;
 
+pub(crate) const MAX_ENTRIES: usize = 4_000_000;
+pub(crate) const MAX_CLOSURES: usize = 512;
+
 /// The result of a consumer's call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -18,6 +21,9 @@ pub enum ErrorKind {
     /// The dataset is there, and the path is not.
     #[error("no such file or directory")]
     NotFound,
+    /// The path exists, and the call needed it not to.
+    #[error("it already exists")]
+    AlreadyExists,
     /// A system call failed. [`Error::io_kind`] says how.
     #[error("I/O failed")]
     Io,
@@ -53,9 +59,12 @@ pub enum ErrorKind {
     #[error("it is not on the leased disk")]
     WrongDisk,
 
-    /// A path has a `..` component.
-    #[error("`..` is not allowed")]
+    /// A path has a `..` component, or a symlink leads out of its dataset.
+    #[error("`..` is not allowed, nor a link out of the dataset")]
     PathEscapes,
+    /// A path starts with `.zfs`, or with `pool` in the global zone.
+    #[error("it leads to snapshots or datasets, which are entered by name")]
+    PathReserved,
     /// A path is absolute.
     #[error("it is absolute")]
     PathAbsolute,
@@ -76,7 +85,7 @@ pub enum ErrorKind {
     NotUtf8,
 
     /// The path is or passes through a symlink.
-    #[error("a symlink is in the way, and is never followed")]
+    #[error("a symlink is in the way (`canonicalize` follows it)")]
     Symlink,
     /// A FIFO is where a file should be.
     #[error("it is a FIFO, not a file")]
@@ -99,6 +108,12 @@ pub enum ErrorKind {
     /// A copy's source and destination are one file.
     #[error("the source and destination are the same file")]
     SameFile,
+    /// A listing or walk found more entries than it may hold in memory.
+    #[error("it has over {MAX_ENTRIES} entries (list a part at a time)")]
+    TooManyEntries,
+    /// The disk is already running as many closures as it may.
+    #[error("the disk is already running {MAX_CLOSURES} closures")]
+    TooManyClosures,
 
     /// The consumer already uses the key for something else on that disk.
     #[error("the key already claims something else on this disk")]
@@ -153,10 +168,11 @@ impl Fault {
     pub(crate) fn kind(&self) -> ErrorKind {
         match self {
             Self::Refused(kind) => *kind,
-            Self::Io(error) if error.kind() == io::ErrorKind::NotFound => {
-                ErrorKind::NotFound
-            }
-            Self::Io(_) => ErrorKind::Io,
+            Self::Io(error) => match error.kind() {
+                io::ErrorKind::NotFound => ErrorKind::NotFound,
+                io::ErrorKind::AlreadyExists => ErrorKind::AlreadyExists,
+                _ => ErrorKind::Io,
+            },
         }
     }
 
@@ -207,6 +223,24 @@ impl Error {
         self.0.fault.kind()
     }
 
+    /// Whether the disk or dataset cannot be had just now, which a server would
+    /// report as 503, as opposed to a bad request or failed I/O.
+    pub fn is_unavailable(&self) -> bool {
+        use ErrorKind::*;
+        matches!(
+            self.kind(),
+            UnknownDisk
+                | Pending
+                | Releasing
+                | Fenced
+                | Withdrawn
+                | NotMounted
+                | NotOffered
+                | UnmanagedDisk
+                | TooManyClosures
+        )
+    }
+
     /// The kind of [`io::Error`] that this converts to.
     ///
     /// Only [`ErrorKind::NotFound`] becomes [`io::ErrorKind::NotFound`], so a
@@ -220,8 +254,8 @@ impl Error {
             }
             Fault::Refused(NotUtf8) => io::ErrorKind::InvalidData,
             Fault::Refused(
-                PathEscapes | PathAbsolute | PathTooLong | PathHasNul
-                | InvalidName | DatasetRoot | SameFile | WrongDisk,
+                PathEscapes | PathReserved | PathAbsolute | PathTooLong
+                | PathHasNul | InvalidName | DatasetRoot | SameFile | WrongDisk,
             ) => io::ErrorKind::InvalidInput,
             Fault::Refused(_) => io::ErrorKind::Other,
         }
@@ -263,6 +297,17 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl slog::Value for Error {
+    fn serialize(
+        &self,
+        _: &slog::Record<'_>,
+        key: slog::Key,
+        serializer: &mut dyn slog::Serializer,
+    ) -> slog::Result {
+        serializer.emit_arguments(key, &format_args!("{self}"))
+    }
+}
 
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {

@@ -55,10 +55,14 @@ struct Parts {
 }
 
 impl Location {
-    /// The root of a dataset.
-    pub(crate) fn root(disk: &DiskSpec, dataset: DatasetName) -> Self {
-        let (disk, pool, path) = (disk.id(), disk.pool(), Utf8PathBuf::new());
+    /// The root of a dataset. Whether there is one is checked when it is used.
+    pub fn new(disk: DiskId, pool: PoolName, dataset: DatasetName) -> Self {
+        let path = Utf8PathBuf::new();
         Self(Arc::new(Parts { disk, pool, dataset, snapshot: None, path }))
+    }
+
+    pub(crate) fn root(disk: &DiskSpec, dataset: DatasetName) -> Self {
+        Self::new(disk.id(), disk.pool(), dataset)
     }
 
     /// The disk.
@@ -91,6 +95,16 @@ impl Location {
         self.0.path.file_name()
     }
 
+    /// The last component without its extension, as in std.
+    pub fn file_stem(&self) -> Option<&str> {
+        self.0.path.file_stem()
+    }
+
+    /// The last component's extension, as in std.
+    pub fn extension(&self) -> Option<&str> {
+        self.0.path.extension()
+    }
+
     /// The enclosing directory, or `None` at the dataset's root.
     pub fn parent(&self) -> Option<Self> {
         Some(self.with_path(self.0.path.parent()?.to_owned()))
@@ -98,14 +112,55 @@ impl Location {
 
     /// Appends a relative path, ignoring `.` and repeated slashes.
     ///
-    /// Refuses `..`, an absolute path, a NUL, a component over 255 bytes and a
-    /// result over 4,096 bytes, each with its own [`ErrorKind`].
+    /// # Errors
+    ///
+    /// Refuses `..`, an absolute path, a NUL, `.zfs` at the dataset's top, a
+    /// component over 255 bytes and a result over 4,096 bytes, each with its
+    /// own [`ErrorKind`].
     pub fn join(&self, path: impl AsRef<str>) -> Result<Self> {
         let path = path.as_ref();
-        let joined = append(self.relative_path(), path).map_err(|kind| {
+        let joined = self.append(path).map_err(|kind| {
             kind.of(format!("join to {self} the path"), path)
         })?;
         Ok(self.with_path(joined.into()))
+    }
+
+    /// Replaces the last component, as in std.
+    ///
+    /// # Errors
+    ///
+    /// As for [`join`](Self::join).
+    pub fn with_file_name(&self, name: impl AsRef<str>) -> Result<Self> {
+        self.parent().as_ref().unwrap_or(self).join(name)
+    }
+
+    /// Replaces the last component's extension, as in std.
+    ///
+    /// # Errors
+    ///
+    /// As for [`join`](Self::join), and [`ErrorKind::InvalidName`] for an
+    /// extension with a `/`.
+    pub fn with_extension(&self, extension: impl AsRef<str>) -> Result<Self> {
+        match (self.file_stem(), extension.as_ref()) {
+            (_, bad) if bad.contains('/') => {
+                Err(ErrorKind::InvalidName.of("use the extension", bad))
+            }
+            (None, _) => Ok(self.clone()),
+            (Some(stem), "") => self.with_file_name(stem),
+            (Some(stem), end) => self.with_file_name(format!("{stem}.{end}")),
+        }
+    }
+
+    /// Whether `name`, in this directory, leads to other datasets with no mount
+    /// point to say so. Making a directory in `.zfs` would take a snapshot.
+    pub(crate) fn reserves(&self, name: &str) -> bool {
+        self.relative_path().is_empty()
+            && (name == ".zfs" || (name == "pool" && self.is_in_global_zone()))
+    }
+
+    pub(crate) fn is_in_global_zone(&self) -> bool {
+        self.pool() == PoolName::Ramdisk
+            && *self.dataset() == DatasetName::GLOBAL_ZONE
     }
 
     /// Appends a name that the kernel listed, which needs no check.
@@ -114,7 +169,12 @@ impl Location {
     }
 
     /// The same path in a snapshot of the dataset.
-    pub(crate) fn in_snapshot(&self, name: &str) -> Result<Self> {
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidName`] if no snapshot can have that name.
+    pub fn in_snapshot(&self, name: impl AsRef<str>) -> Result<Self> {
+        let name = name.as_ref();
         if !is_component(name) {
             return Err(ErrorKind::InvalidName.of("name the snapshot", name));
         }
@@ -162,7 +222,7 @@ impl Location {
     }
 
     /// The name that `zfs` knows the dataset or snapshot by.
-    pub(crate) fn zfs_name(&self) -> String {
+    pub fn zfs_name(&self) -> String {
         let name = format!("{}/{}", self.pool(), self.dataset());
         match self.snapshot() {
             Some(snapshot) => format!("{name}@{snapshot}"),
@@ -180,37 +240,40 @@ impl Location {
         real
     }
 
+    fn append(&self, path: &str) -> Result<String, ErrorKind> {
+        if path.len() > MAX_PATH_LEN {
+            return Err(ErrorKind::PathTooLong);
+        } else if path.starts_with('/') {
+            return Err(ErrorKind::PathAbsolute);
+        } else if path.contains('\0') {
+            return Err(ErrorKind::PathHasNul);
+        }
+        let base = self.relative_path();
+        let mut joined = String::with_capacity(base.len() + 1 + path.len());
+        joined.push_str(base);
+        for name in path.split('/').filter(|name| !matches!(*name, "" | ".")) {
+            if name == ".." {
+                return Err(ErrorKind::PathEscapes);
+            } else if joined.is_empty() && self.reserves(name) {
+                return Err(ErrorKind::PathReserved);
+            }
+            if !joined.is_empty() {
+                joined.push('/');
+            }
+            joined.push_str(name);
+            if name.len() > MAX_NAME_LEN || joined.len() > MAX_PATH_LEN {
+                return Err(ErrorKind::PathTooLong);
+            }
+        }
+        Ok(joined)
+    }
+
     fn with_path(&self, path: Utf8PathBuf) -> Self {
         let Parts { disk, pool, .. } = *self.0;
         let (dataset, snapshot) =
             (self.0.dataset.clone(), self.0.snapshot.clone());
         Self(Arc::new(Parts { disk, pool, dataset, snapshot, path }))
     }
-}
-
-fn append(base: &str, path: &str) -> Result<String, ErrorKind> {
-    if path.len() > MAX_PATH_LEN {
-        return Err(ErrorKind::PathTooLong);
-    } else if path.starts_with('/') {
-        return Err(ErrorKind::PathAbsolute);
-    } else if path.contains('\0') {
-        return Err(ErrorKind::PathHasNul);
-    }
-    let mut joined = String::with_capacity(base.len() + 1 + path.len());
-    joined.push_str(base);
-    for name in path.split('/').filter(|name| !matches!(*name, "" | ".")) {
-        if name == ".." {
-            return Err(ErrorKind::PathEscapes);
-        }
-        if !joined.is_empty() {
-            joined.push('/');
-        }
-        joined.push_str(name);
-        if name.len() > MAX_NAME_LEN || joined.len() > MAX_PATH_LEN {
-            return Err(ErrorKind::PathTooLong);
-        }
-    }
-    Ok(joined)
 }
 
 impl TryFrom<Parts> for Location {
@@ -221,7 +284,7 @@ impl TryFrom<Parts> for Location {
         let snapshot = parts.snapshot.take();
         let live = Self(Arc::new(parts)).join(path)?;
         match snapshot {
-            Some(name) => live.in_snapshot(&name),
+            Some(name) => live.in_snapshot(name),
             None => Ok(live),
         }
     }

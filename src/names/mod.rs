@@ -4,9 +4,12 @@ mod dataset_name;
 mod disk;
 mod error;
 mod location;
+mod metadata;
 
 pub use dataset_name::DatasetName;
 pub use disk::{DiskId, DiskIdentity, DiskSpec, Generation, PoolName};
-pub(crate) use error::Fault;
 pub use error::{Error, ErrorKind, Result};
+#[allow(unused_imports)]
+pub(crate) use error::{Fault, MAX_CLOSURES, MAX_ENTRIES};
 pub use location::Location;
+pub use metadata::{FileType, Metadata};

@@ -59,6 +59,7 @@ impl Registry {
                 format!("cannot use {:?} as the root: {error}", config.root);
             io::Error::new(error.kind(), message)
         })?;
+        crate::threads::timer::start()?;
         Ok(Self(Shared::new(log.new(o!("component" => "disk-lease")), config)))
     }
 

@@ -1,0 +1,3 @@
+//! Where datasets are mounted.
+
+pub(crate) mod stat;

@@ -1,0 +1,120 @@
+//! One `stat`, with what tells one mount from another.
+
+use std::os::fd::AsFd;
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{self, AtFlags, OFlags, RawMode};
+use rustix::io::Errno;
+use rustix::path::Arg;
+
+use crate::names::{FileType, Metadata};
+
+#[cfg(target_os = "linux")]
+const SEARCH_ONLY: OFlags = OFlags::PATH;
+#[cfg(not(target_os = "linux"))]
+const SEARCH_ONLY: OFlags = OFlags::from_bits_retain(libc::O_SEARCH as _);
+
+/// Opens a directory, and never a link to one, just to look up names in it.
+/// That needs no permission to read it.
+pub(crate) const SEARCH: OFlags = SEARCH_ONLY
+    .union(OFlags::DIRECTORY)
+    .union(OFlags::NOFOLLOW)
+    .union(OFlags::CLOEXEC);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct FileId {
+    pub(crate) device: u64,
+    pub(crate) inode: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Stat {
+    pub(crate) metadata: Metadata,
+    pub(crate) id: FileId,
+    /// Linux only: tells a bind mount from its source, which has its device.
+    pub(crate) mount_id: u64,
+    /// Linux only, where device, inode and mount numbers are all soon reused.
+    pub(crate) birth: (i64, u32),
+}
+
+#[cfg(target_os = "linux")]
+impl Stat {
+    pub(crate) fn of(file: impl AsFd) -> Result<Self, Errno> {
+        Self::at(file, c"")
+    }
+
+    pub(crate) fn at(dir: impl AsFd, name: impl Arg) -> Result<Self, Errno> {
+        use fs::StatxFlags as Want;
+        let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH;
+        let wanted = Want::BASIC_STATS | Want::MNT_ID | Want::BTIME;
+        let stat = fs::statx(dir, name, flags, wanted)?;
+        let device = fs::makedev(stat.stx_dev_major, stat.stx_dev_minor);
+        let times = [stat.stx_atime, stat.stx_mtime, stat.stx_ctime];
+        let times = times.map(|time| (time.tv_sec, time.tv_nsec));
+        let (mode, owner) = (stat.stx_mode, (stat.stx_uid, stat.stx_gid));
+        Ok(Self {
+            metadata: metadata(mode.into(), stat.stx_size, owner, times),
+            id: FileId { device, inode: stat.stx_ino },
+            mount_id: stat.stx_mnt_id,
+            birth: (stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec),
+        })
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+impl Stat {
+    pub(crate) fn of(file: impl AsFd) -> Result<Self, Errno> {
+        fs::fstat(file).map(Self::from_posix)
+    }
+
+    pub(crate) fn at(dir: impl AsFd, name: impl Arg) -> Result<Self, Errno> {
+        fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW).map(Self::from_posix)
+    }
+
+    fn from_posix(stat: fs::Stat) -> Self {
+        let times = [
+            (stat.st_atime as _, stat.st_atime_nsec as _),
+            (stat.st_mtime as _, stat.st_mtime_nsec as _),
+            (stat.st_ctime as _, stat.st_ctime_nsec as _),
+        ];
+        let owner = (stat.st_uid, stat.st_gid);
+        Self {
+            metadata: metadata(stat.st_mode, stat.st_size as _, owner, times),
+            id: FileId { device: stat.st_dev as _, inode: stat.st_ino as _ },
+            mount_id: 0,
+            birth: (0, 0),
+        }
+    }
+}
+
+impl Stat {
+    pub(crate) fn shares_mount(&self, other: &Self) -> bool {
+        (self.id.device, self.mount_id) == (other.id.device, other.mount_id)
+    }
+}
+
+fn metadata(
+    mode: RawMode,
+    len: u64,
+    (uid, gid): (u32, u32),
+    times: [(i64, u32); 3],
+) -> Metadata {
+    let file_type = match fs::FileType::from_raw_mode(mode) {
+        fs::FileType::RegularFile => FileType::File,
+        fs::FileType::Directory => FileType::Directory,
+        fs::FileType::Symlink => FileType::Symlink,
+        fs::FileType::Fifo => FileType::Fifo,
+        fs::FileType::Socket => FileType::Socket,
+        _ => FileType::Device,
+    };
+    let [accessed, modified, changed] = times.map(|(seconds, nanoseconds)| {
+        let offset = Duration::from_secs(seconds.unsigned_abs());
+        let whole = match seconds {
+            0.. => SystemTime::UNIX_EPOCH + offset,
+            _ => SystemTime::UNIX_EPOCH - offset,
+        };
+        whole + Duration::from_nanos(nanoseconds.into())
+    });
+    let mode = (mode & 0o7777) as _;
+    Metadata { file_type, len, mode, uid, gid, accessed, modified, changed }
+}

@@ -1,0 +1,133 @@
+//! A bounded set of threads, started on demand (invariant 8).
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{ClockHold, timer};
+use crate::sync::{Condvar, Mutex, MutexGuard, thread};
+
+const IDLE_THREAD_LIFETIME: Duration = Duration::from_secs(1);
+const START_RETRY: Duration = Duration::from_millis(10);
+
+pub(crate) type Task = Box<dyn FnOnce() + Send>;
+
+pub(crate) struct Pool(Arc<Shared>);
+
+struct Shared {
+    thread_name: &'static str,
+    max_threads: usize,
+    state: Mutex<State>,
+    task_queued: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    queue: VecDeque<Task>,
+    /// Includes any that could not be started, and are being retried.
+    threads: usize,
+    idle_threads: usize,
+    is_retired: bool,
+}
+
+impl Pool {
+    pub(crate) fn new(thread_name: &'static str, max_threads: usize) -> Self {
+        let (state, task_queued) = (Mutex::default(), Condvar::new());
+        Self(Arc::new(Shared { thread_name, max_threads, state, task_queued }))
+    }
+
+    /// Queues `job`, which will run whether or not anyone waits for it. A
+    /// paused clock waits for it, and for whatever it submits.
+    pub(crate) fn submit(&self, job: impl FnOnce() + Send + 'static) {
+        let clock = ClockHold::take();
+        self.push(Box::new(move || {
+            let _context = clock.as_ref().map(ClockHold::enter);
+            job();
+        }));
+    }
+
+    /// Queues `task`, with no regard for a paused clock.
+    pub(crate) fn push(&self, task: Task) {
+        let mut state = self.0.state.lock().unwrap();
+        state.queue.push_back(task);
+        self.0.find_thread(state, 0);
+    }
+
+    /// Like `push`, from a task that is ending, and whose thread can be next.
+    pub(crate) fn push_as_task_ends(&self, task: Task) {
+        let mut state = self.0.state.lock().unwrap();
+        state.queue.push_back(task);
+        self.0.find_thread(state, 1);
+    }
+
+    /// Lets threads exit as soon as they are idle. Tasks still run.
+    pub(crate) fn retire(&self) {
+        let mut state = self.0.state.lock().unwrap();
+        state.is_retired = true;
+        if state.idle_threads > 0 {
+            self.0.task_queued.notify_all();
+        }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.retire();
+    }
+}
+
+impl Shared {
+    fn find_thread(
+        self: &Arc<Self>,
+        mut state: MutexGuard<'_, State>,
+        threads_coming_free: usize,
+    ) {
+        let unserved = state.queue.len() - threads_coming_free;
+        if (1..=state.idle_threads).contains(&unserved) {
+            drop(state);
+            self.task_queued.notify_one();
+        } else if unserved > 0 && state.threads < self.max_threads {
+            state.threads += 1;
+            drop(state);
+            self.clone().start_thread();
+        }
+    }
+
+    fn start_thread(self: Arc<Self>) {
+        let builder = thread::Builder::new().name(self.thread_name.into());
+        let shared = self.clone();
+        if builder.spawn(move || shared.work()).is_err() {
+            timer::after(START_RETRY, move || self.start_thread());
+        }
+    }
+
+    fn work(&self) {
+        let mut state = self.state.lock().unwrap();
+        let mut timed_out = false;
+        loop {
+            if let Some(task) = state.queue.pop_front() {
+                drop(state);
+                run_contained(task);
+                (state, timed_out) = (self.state.lock().unwrap(), false);
+            } else if timed_out || state.is_retired {
+                state.threads -= 1;
+                return;
+            } else {
+                state.idle_threads += 1;
+                let wait;
+                (state, wait) = self
+                    .task_queued
+                    .wait_timeout(state, IDLE_THREAD_LIFETIME)
+                    .unwrap();
+                state.idle_threads -= 1;
+                timed_out = wait.timed_out();
+            }
+        }
+    }
+}
+
+/// A panic, perhaps in a caller's log drain, must not cost the thread.
+pub(super) fn run_contained(task: Task) {
+    _ = catch_unwind(AssertUnwindSafe(task));
+}
