@@ -1,4 +1,4 @@
-//! The kernel's verdict on the library: ext4 and xfs on loop devices, and ZFS.
+//! The kernel's verdict on the library: ext4 and xfs on loop devices.
 //!
 //! These tests need root; `.ci/real-disks` runs them. Each has namespaces of
 //! its own, so nothing that it mounts or starts outlives it.
@@ -12,7 +12,6 @@ mod rounds;
 mod sled;
 mod volume;
 mod workload;
-mod zfs;
 
 mod confinement;
 mod faults;

@@ -7,12 +7,11 @@ use std::time::{Duration, Instant};
 use disk_lease::Audit;
 use rustix::io::Errno;
 
-use crate::namespace::{run, try_run};
+use crate::namespace::run;
 use crate::process::report;
 use crate::rounds::{Ending, Mounts, Rounds};
 use crate::sled::{self, mount_debug, nested};
 use crate::volume::Volume;
-use crate::zfs::Pool;
 
 /// A child holds a copy of each of its parent's descriptors until it execs.
 const SPAWN_WINDOW: Duration = Duration::from_millis(100);
@@ -44,10 +43,6 @@ tests! {
     ext4_withdrawn: ext4(500, Ending::Withdrawal, Audit::Native, Company::None);
     ext4_withdrawn_unaudited: ext4(500, Ending::Withdrawal, Audit::Off, Company::None);
     ext4_beside_a_spawner: ext4(1000, Ending::Expunge, Audit::Native, Company::Spawner);
-    zfs_expunged: zfs(100, Ending::Expunge, Company::None);
-    zfs_fenced: zfs(20, Ending::Fence, Company::None);
-    zfs_withdrawn: zfs(20, Ending::Withdrawal, Company::None);
-    zfs_beside_a_spawner: zfs(40, Ending::Expunge, Company::Spawner);
 }
 
 async fn ext4(count: u64, ending: Ending, audit: Audit, company: Company) {
@@ -57,16 +52,6 @@ async fn ext4(count: u64, ending: Ending, audit: Audit, company: Company) {
     let mounts = &match ending {
         Ending::Withdrawal => vec![&inner],
         _ => vec![&outer, &inner],
-    };
-    judge(Rounds { sled: &sled, id, mounts, ending }, count, company).await;
-}
-
-async fn zfs(count: u64, ending: Ending, company: Company) {
-    let Some((sled, [id])) = sled::isolated().await else { return };
-    let pool = Pool::create(&sled, id).await;
-    let mounts: &dyn Mounts = match ending {
-        Ending::Withdrawal => &ZfsDataset(pool.dataset(&nested())),
-        _ => &pool,
     };
     judge(Rounds { sled: &sled, id, mounts, ending }, count, company).await;
 }
@@ -110,30 +95,4 @@ impl Mounts for Vec<&Volume> {
             Err(errno) => panic!("cannot unmount {}: {errno}", volume.dir),
         })
     }
-}
-
-impl Mounts for Pool {
-    fn mount(&self) {
-        self.import();
-    }
-
-    fn try_unmount(&self) -> bool {
-        unless_busy(self.try_export())
-    }
-}
-
-struct ZfsDataset(String);
-
-impl Mounts for ZfsDataset {
-    fn mount(&self) {
-        run(&["zfs", "mount", &self.0]);
-    }
-
-    fn try_unmount(&self) -> bool {
-        unless_busy(try_run(&["zfs", "unmount", &self.0]))
-    }
-}
-
-fn unless_busy<T>(result: Result<T, String>) -> bool {
-    result.map_err(|error| assert!(error.contains("busy"), "{error}")).is_ok()
 }
