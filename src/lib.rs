@@ -100,7 +100,7 @@ mod migrating {}
 pub use chain::{
     Async, Blocking, BlockingTask, Claim, Dataset, DirEntry, FileAccess, Lease,
     LeasedChild, LeasedCommand, LeasedFile, LeasedPath, ManagedDisk, Mode, Op,
-    OwnedFile, ReadDir, ReadOnly, StagedFile, Writable,
+    OwnedFile, Pathless, PendingClaim, ReadDir, ReadOnly, StagedFile, Writable,
 };
 pub use count::{Holder, Operation, ProcessUse};
 pub use names::{

@@ -15,7 +15,7 @@ use slog::Logger;
 use tokio::sync::watch;
 
 use super::{Async, Mode};
-use crate::count::{Gate, HolderId};
+use crate::count::Hold;
 use crate::io::{Job, Reply};
 use crate::names::{Error, Fault, Result};
 
@@ -87,18 +87,6 @@ impl<M: Mode> fmt::Debug for LeasedChild<M> {
     }
 }
 
-/// A command's hold on one disk.
-pub(super) struct Hold {
-    pub(super) gate: Arc<Gate>,
-    pub(super) id: HolderId,
-}
-
-impl Drop for Hold {
-    fn drop(&mut self) {
-        self.gate.release(self.id);
-    }
-}
-
 /// A command that is checked and counted. It starts on its own thread, because
 /// changing to a directory on a hung disk blocks.
 pub(super) struct Launch {
@@ -157,9 +145,7 @@ impl Launch {
 
     fn start(&mut self) -> io::Result<std::process::Child> {
         let child = self.command.spawn()?;
-        self.holds
-            .iter()
-            .for_each(|hold| hold.gate.set_pid(hold.id, child.id()));
+        self.holds.iter().for_each(|hold| hold.set_pid(child.id()));
         // The command keeps its copies of the child's pipes until it is
         // dropped.
         self.command = Command::new(self.command.get_program());

@@ -6,11 +6,11 @@ use std::process::{Command, Output, Stdio};
 
 use camino::Utf8PathBuf;
 
-use super::child::{Hold, Launch};
+use super::child::Launch;
 use super::{Async, Dataset, LeasedChild, LeasedPath, ManagedDisk, Mode};
-use crate::count::Origin;
+use crate::count::{Hold, Origin, Use, Voucher};
 use crate::io::{Order, path_ops};
-use crate::names::{DatasetName, Result};
+use crate::names::{Location, Result};
 
 /// A [`Command`] that holds each disk it is given until its process is reaped.
 ///
@@ -37,7 +37,7 @@ use crate::names::{DatasetName, Result};
 #[must_use = "a command does nothing until it is run"]
 pub struct LeasedCommand<'lease, M: Mode = Async> {
     command: Command,
-    disks: Vec<(ManagedDisk<'lease, M>, Vec<DatasetName>)>,
+    disks: Vec<(ManagedDisk<'lease, M>, Vec<Location>)>,
     paths: Vec<LeasedPath<'lease, M>>,
 }
 
@@ -70,7 +70,7 @@ impl<'lease, M: Mode> LeasedCommand<'lease, M> {
     ///
     /// Nothing is written out first, so close your files before a snapshot.
     pub fn dataset_arg(mut self, dataset: &Dataset<'lease, M>) -> Self {
-        self.hold(dataset.disk(), dataset.name());
+        self.hold(dataset.disk(), &dataset.location());
         self.arg(dataset.location().zfs_name())
     }
 
@@ -132,16 +132,16 @@ impl<'lease, M: Mode> LeasedCommand<'lease, M> {
     }
 
     fn hold_path(&mut self, path: &LeasedPath<'lease, M>) -> Utf8PathBuf {
-        self.hold(path.disk, &path.location.innermost_dataset());
+        self.hold(path.disk, &path.location);
         self.paths.push(path.clone());
         path.location.real_path(&path.disk.lease.disk.directory)
     }
 
-    fn hold(&mut self, disk: ManagedDisk<'lease, M>, dataset: &DatasetName) {
+    fn hold(&mut self, disk: ManagedDisk<'lease, M>, place: &Location) {
         let mut held = self.disks.iter_mut();
         match held.find(|(held, _)| std::ptr::eq(held.lease, disk.lease)) {
-            Some((_, datasets)) => datasets.push(dataset.clone()),
-            None => self.disks.push((disk, vec![dataset.clone()])),
+            Some((_, places)) => places.push(place.clone()),
+            None => self.disks.push((disk, vec![place.clone()])),
         }
     }
 
@@ -163,18 +163,18 @@ impl<'lease, M: Mode> LeasedCommand<'lease, M> {
     fn take_holds(&self) -> Result<Vec<Hold>> {
         let program = self.command.get_program().to_string_lossy();
         let mut holds = Vec::new();
-        for (ManagedDisk { lease, .. }, datasets) in &self.disks {
+        for (ManagedDisk { lease, .. }, places) in &self.disks {
             let (gate, origin) =
                 (&lease.disk.gate, Origin::here(lease.consumer()?));
-            let id = gate
-                .command(
-                    lease.id,
-                    origin,
-                    program.to_string(),
-                    datasets.clone(),
-                )
-                .map_err(|kind| kind.of("run", &program))?;
-            holds.push(Hold { gate: gate.clone(), id });
+            let what = Use::Command { program: program.to_string() };
+            let hold = Hold::take(
+                gate,
+                Voucher::Lease(lease.id),
+                origin,
+                what,
+                places,
+            );
+            holds.push(hold.map_err(|kind| kind.of("run", &program))?);
         }
         Ok(holds)
     }

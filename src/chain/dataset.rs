@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Async, Claim, Lease, LeasedPath, ManagedDisk, Mode};
+use super::{Async, Lease, LeasedPath, ManagedDisk, Mode, PendingClaim};
 use crate::names::{DatasetName, Location, Result};
 
 /// A dataset, for as long as its disk's [`Lease`] lasts. Nothing here does I/O.
@@ -69,9 +69,9 @@ impl<'lease, M: Mode> Dataset<'lease, M> {
         Ok(LeasedPath::new(self.disk(), location))
     }
 
-    /// Claims the dataset's top directory. See [`Claim`].
+    /// Claims the dataset's top directory. See [`PendingClaim`].
     #[track_caller]
-    pub fn claim(&self, key: impl AsRef<str>) -> Result<Claim> {
+    pub fn claim(&self, key: impl AsRef<str>) -> Result<PendingClaim> {
         self.root.claim(key)
     }
 

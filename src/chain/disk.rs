@@ -7,10 +7,10 @@ use std::marker::PhantomData;
 use camino::Utf8Path;
 
 use super::{
-    Async, Blocking, BlockingTask, Claim, Dataset, Lease, LeasedCommand,
-    LeasedPath, Mode,
+    Async, Blocking, BlockingTask, Dataset, Lease, LeasedCommand, LeasedPath,
+    Mode, Pathless, PendingClaim,
 };
-use crate::count::{ClaimTarget, Origin, Voucher};
+use crate::count::{Origin, Voucher};
 use crate::names::{
     DatasetName, DiskId, ErrorKind, Location, PoolName, Result,
 };
@@ -83,15 +83,14 @@ impl<'lease, M: Mode> ManagedDisk<'lease, M> {
     }
 
     /// Claims a zvol or a dataset delegated to a zone, which has no path and
-    /// need not be offered. See [`Claim`].
+    /// need not be offered. See [`PendingClaim`].
     #[track_caller]
     pub fn claim_volume(
         self,
         key: impl AsRef<str>,
         name: DatasetName,
-    ) -> Result<Claim> {
-        let location = self.lease.disk.root(name);
-        self.claim(key.as_ref(), ClaimTarget { location, has_path: false })
+    ) -> Result<PendingClaim<Pathless>> {
+        self.claim(key.as_ref(), &self.lease.disk.root(name))
     }
 
     /// A command that holds this disk until its process is reaped.
@@ -103,10 +102,14 @@ impl<'lease, M: Mode> ManagedDisk<'lease, M> {
     }
 
     #[track_caller]
-    pub(super) fn claim(self, key: &str, target: ClaimTarget) -> Result<Claim> {
+    pub(super) fn claim(
+        self,
+        key: &str,
+        first: &Location,
+    ) -> Result<PendingClaim<Pathless>> {
         let Lease { disk, id } = self.lease;
         let origin = Origin::here(self.lease.consumer()?);
-        Claim::take(disk, Voucher::Lease(*id), origin, key, target)
+        PendingClaim::take(disk, Voucher::Lease(*id), origin, key, first)
     }
 }
 

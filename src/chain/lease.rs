@@ -1,7 +1,7 @@
 //! The lease, which every other link borrows.
 
 use std::fmt;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::Poll;
 
@@ -129,9 +129,20 @@ impl Lease {
     }
 }
 
+/// Returns once any of `requests` does.
+pub(crate) async fn first_of(mut requests: Vec<Pin<Box<impl Future>>>) {
+    std::future::poll_fn(|cx| {
+        match requests.iter_mut().any(|one| one.as_mut().poll(cx).is_ready()) {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
+        }
+    })
+    .await;
+}
+
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.disk.gate.release(self.id);
+        self.disk.gate.let_go(self.id);
     }
 }
 

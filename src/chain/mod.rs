@@ -17,7 +17,7 @@ mod staged;
 
 pub use blocking_task::BlockingTask;
 pub use child::LeasedChild;
-pub use claim::Claim;
+pub use claim::{Claim, Pathless, PendingClaim};
 pub use command::LeasedCommand;
 pub use dataset::Dataset;
 pub use disk::ManagedDisk;

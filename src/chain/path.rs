@@ -4,8 +4,7 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use super::{Async, Blocking, BlockingTask, Claim, ManagedDisk, Mode};
-use crate::count::ClaimTarget;
+use super::{Async, Blocking, BlockingTask, ManagedDisk, Mode, PendingClaim};
 use crate::names::{Location, Result};
 
 /// A path in a dataset, for as long as its disk's [`Lease`](crate::Lease)
@@ -89,11 +88,10 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
         })
     }
 
-    /// Claims the path, which need not exist yet. See [`Claim`].
+    /// Claims the path, which need not exist yet. See [`PendingClaim`].
     #[track_caller]
-    pub fn claim(&self, key: impl AsRef<str>) -> Result<Claim> {
-        let target = ClaimTarget { location: self.location(), has_path: true };
-        self.disk.claim(key.as_ref(), target)
+    pub fn claim(&self, key: impl AsRef<str>) -> Result<PendingClaim> {
+        Ok(self.disk.claim(key.as_ref(), &self.location)?.with_path())
     }
 }
 

@@ -1,14 +1,39 @@
 //! Which datasets of one disk take new work.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 
 use crate::names::{DatasetName, ErrorKind, Location};
 
 #[derive(Default)]
 pub(super) struct Datasets {
     offered: BTreeSet<DatasetName>,
-    /// With the number of claims, files and operations still within each.
+    /// With the number of holds, files and operations that still use each.
     withdrawn: BTreeMap<DatasetName, usize>,
+}
+
+/// A dataset in use, and whether those nested in it are too.
+pub(super) struct Cover {
+    dataset: DatasetName,
+    nested: bool,
+}
+
+impl Cover {
+    pub(super) fn new(place: &Location, nested: bool) -> Self {
+        let dataset = place.innermost_dataset();
+        // Nothing is nested in a snapshot, or below a directory whose path
+        // could not be a dataset's name.
+        let added = dataset.as_str().len() - place.dataset().as_str().len();
+        let names_it = added.saturating_sub(1) == place.relative_path().len();
+        let nested = nested && names_it && place.snapshot().is_none();
+        Self { dataset, nested }
+    }
+
+    /// Whether this delays the withdrawal of `name`.
+    pub(super) fn delays(&self, name: &DatasetName) -> bool {
+        self.dataset.is_within(name)
+            || (self.nested && name.is_within(&self.dataset))
+    }
 }
 
 impl Datasets {
@@ -16,16 +41,24 @@ impl Datasets {
         &self.offered
     }
 
-    /// The name that work at `location` counts against, if any is withdrawn.
-    pub(super) fn affected_by(
-        &self,
-        location: &Location,
-    ) -> Option<DatasetName> {
-        (!self.withdrawn.is_empty()).then(|| location.enclosing_dataset())
+    /// What work at `location` counts against, if anything is withdrawn.
+    pub(super) fn affected_by(&self, location: &Location) -> Option<Cover> {
+        (!self.withdrawn.is_empty()).then(|| Cover {
+            dataset: location.enclosing_dataset(),
+            nested: false,
+        })
     }
 
     pub(super) fn is_withdrawn(&self, name: &DatasetName) -> bool {
         name.lineage().any(|name| self.withdrawn.contains_key(name))
+    }
+
+    pub(super) fn refuses(&self, cover: &Cover) -> bool {
+        self.is_withdrawn(&cover.dataset)
+            || (cover.nested && {
+                let below = Below::new(&cover.dataset);
+                self.withdrawn.range::<str, _>(below.range()).next().is_some()
+            })
     }
 
     /// Admits work on `name`, giving the innermost offered name that is or
@@ -59,25 +92,46 @@ impl Datasets {
         self.withdrawn.get(name) == Some(&0)
     }
 
-    pub(super) fn add_user(&mut self, name: &DatasetName) {
-        self.adjust(name, |users| *users += 1);
+    pub(super) fn add_user(&mut self, cover: &Cover) {
+        self.adjust(cover, |users| *users += 1);
     }
 
-    /// Returns the fewest users left on any withdrawal that covers `name`.
-    pub(super) fn remove_user(&mut self, name: &DatasetName) -> Option<usize> {
-        self.adjust(name, |users| *users -= 1)
+    /// Returns the fewest users left on any withdrawal that `cover` delayed.
+    pub(super) fn remove_user(&mut self, cover: &Cover) -> Option<usize> {
+        self.adjust(cover, |users| *users -= 1)
     }
 
     fn adjust(
         &mut self,
-        name: &DatasetName,
+        cover: &Cover,
         change: fn(&mut usize),
     ) -> Option<usize> {
-        let adjusted = name.lineage().filter_map(|name| {
-            let users = self.withdrawn.get_mut(name)?;
+        let apply = |users: &mut usize| {
             change(users);
-            Some(*users)
+            *users
+        };
+        let enclosing = (cover.dataset.lineage())
+            .filter_map(|name| self.withdrawn.get_mut(name).map(apply))
+            .min();
+        let nested = cover.nested.then(|| Below::new(&cover.dataset));
+        let nested = nested.and_then(|below| {
+            let nested = self.withdrawn.range_mut::<str, _>(below.range());
+            nested.map(|(_, users)| apply(users)).min()
         });
-        adjusted.min()
+        enclosing.into_iter().chain(nested).min()
+    }
+}
+
+/// The names nested in a dataset, as a range of a sorted map.
+pub(crate) struct Below([String; 2]);
+
+impl Below {
+    pub(crate) fn new(name: &DatasetName) -> Self {
+        // `0` is the character after `/`.
+        Self(['/', '0'].map(|next| format!("{name}{next}")))
+    }
+
+    pub(crate) fn range(&self) -> (Bound<&str>, Bound<&str>) {
+        (Bound::Included(&self.0[0]), Bound::Excluded(&self.0[1]))
     }
 }

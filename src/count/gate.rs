@@ -1,14 +1,14 @@
 //! The gate: one lock that both admits holders and counts them (invariant 1).
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use slab::Slab;
 use tokio::sync::Notify;
 
-use super::datasets::Datasets;
-use super::holder::{Activity, HolderKind, HolderRecord, TicketRecord};
-use super::{ClaimTarget, HolderId, Origin};
+use super::claims::Claims;
+use super::datasets::{Cover, Datasets};
+use super::holder::{Activity, External, HolderRecord, TicketRecord};
+use super::{HolderId, Origin};
 use crate::names::{DatasetName, ErrorKind};
 use crate::sync::{Mutex, MutexGuard};
 
@@ -29,16 +29,6 @@ pub(crate) enum Progress {
     Milestone,
 }
 
-/// What entitles a new claim to a disk that grants no leases.
-#[derive(Clone, Copy)]
-pub(crate) enum Voucher {
-    Lease(HolderId),
-    /// No proof can have been given, and the claim is all that would keep a
-    /// surviving zone counted.
-    Recovery,
-    None,
-}
-
 pub(crate) struct Gate {
     count: Mutex<Count>,
     requested: Notify,
@@ -47,13 +37,12 @@ pub(crate) struct Gate {
 }
 
 pub(super) struct Count {
-    phase: Phase,
+    pub(super) phase: Phase,
     pub(super) holders: Slab<HolderRecord>,
     pub(super) tickets: Slab<TicketRecord>,
     pub(super) datasets: Datasets,
     leases: usize,
-    /// By consumer and key.
-    claims: BTreeMap<(Arc<str>, String), HolderId>,
+    pub(super) claims: Claims,
     next_serial: u64,
 }
 
@@ -68,7 +57,7 @@ impl Gate {
             tickets: Slab::new(),
             datasets: Datasets::default(),
             leases: 0,
-            claims: BTreeMap::new(),
+            claims: Claims::new(),
             next_serial: 0,
         });
         let on_progress = Box::new(on_progress);
@@ -103,10 +92,10 @@ impl Gate {
 
     pub(crate) fn withdraw(&self, name: &DatasetName) {
         let mut count = self.lock();
-        let held = count.holders.iter().flat_map(|(_, h)| h.datasets());
+        let held = count.holders.iter().flat_map(|(_, h)| h.covers());
         let work =
             count.tickets.iter().filter(|(_, t)| t.is_within(Some(name)));
-        let users = held.filter(|d| d.is_within(name)).count() + work.count();
+        let users = held.filter(|c| c.delays(name)).count() + work.count();
         count.datasets.withdraw(name, users);
         drop(count);
         self.requested.notify_waiters();
@@ -189,93 +178,6 @@ impl Gate {
         Ok(count.lend(lender.slot, origin))
     }
 
-    /// Adds a claim, or finds the one that the key already names.
-    pub(crate) fn claim(
-        &self,
-        voucher: Voucher,
-        origin: Origin,
-        key: &str,
-        target: &ClaimTarget,
-    ) -> Result<HolderId, ErrorKind> {
-        let mut count = self.lock();
-        if let Voucher::Lease(lease) = voucher {
-            count.active(lease)?;
-        }
-        let name = (origin.consumer.clone(), key.to_owned());
-        if let Some(&id) = count.claims.get(&name) {
-            let same = matches!(count.holders[id.slot].kind(),
-                HolderKind::Claim { target: held, .. } if held == target);
-            return if same { Ok(id) } else { Err(ErrorKind::ClaimConflict) };
-        }
-        let dataset = target.location.innermost_dataset();
-        let withdrawn = count.datasets.is_withdrawn(&dataset);
-        match (voucher, count.phase) {
-            (Voucher::Recovery, _) => {}
-            (_, Phase::Fenced) => return Err(ErrorKind::Fenced),
-            (Voucher::None, Phase::Pending) => return Err(ErrorKind::Pending),
-            (Voucher::None, Phase::Draining) => {
-                return Err(ErrorKind::Releasing);
-            }
-            _ if withdrawn => return Err(ErrorKind::Withdrawn),
-            _ => {}
-        }
-        let (key, target) = (key.to_owned(), target.clone());
-        let id = count
-            .insert(origin, Some(HolderKind::Claim { key, target, dataset }));
-        count.claims.insert(name, id);
-        Ok(id)
-    }
-
-    pub(crate) fn claims(
-        &self,
-        consumer: &Arc<str>,
-    ) -> Vec<(HolderId, String, ClaimTarget)> {
-        let count = self.lock();
-        let from = count.claims.range((consumer.clone(), String::new())..);
-        let own = from.take_while(|((owner, _), _)| owner == consumer);
-        own.filter_map(|(_, &id)| match count.holders[id.slot].kind() {
-            HolderKind::Claim { key, target, .. } => {
-                Some((id, key.clone(), target.clone()))
-            }
-            _ => None,
-        })
-        .collect()
-    }
-
-    pub(crate) fn find_claim(
-        &self,
-        consumer: &Arc<str>,
-        key: &str,
-    ) -> Option<HolderId> {
-        self.lock().claims.get(&(consumer.clone(), key.to_owned())).copied()
-    }
-
-    /// Adds a holder for a child process that is about to start.
-    pub(crate) fn command(
-        &self,
-        lease: HolderId,
-        origin: Origin,
-        program: String,
-        datasets: Vec<DatasetName>,
-    ) -> Result<HolderId, ErrorKind> {
-        let mut count = self.lock();
-        count.active(lease)?;
-        for name in &datasets {
-            count.datasets.admit(name)?;
-        }
-        let kind = HolderKind::Command { program, pid: None, datasets };
-        Ok(count.insert(origin, Some(kind)))
-    }
-
-    pub(crate) fn set_pid(&self, command: HolderId, child: u32) {
-        if let Some(holder) = self.lock().held(command)
-            && let Some(HolderKind::Command { pid, .. }) =
-                holder.external.as_deref_mut()
-        {
-            *pid = Some(child);
-        }
-    }
-
     pub(crate) fn set_purpose(&self, id: HolderId, purpose: Arc<str>) {
         if let Some(holder) = self.lock().held(id) {
             holder.purpose = Some(purpose);
@@ -284,10 +186,6 @@ impl Gate {
 
     pub(crate) fn consumer(&self, id: HolderId) -> Result<Arc<str>, ErrorKind> {
         Ok(self.lock().active(id)?.origin.consumer.clone())
-    }
-
-    pub(crate) fn is_held(&self, id: HolderId) -> bool {
-        self.lock().held(id).is_some()
     }
 
     /// Checks that `lease` could start work on `name`.
@@ -301,8 +199,8 @@ impl Gate {
         count.datasets.admit(name).map(drop)
     }
 
-    /// Lets go. Does nothing if the holder has already gone, or been fenced.
-    pub(crate) fn release(&self, id: HolderId) {
+    /// Does nothing if the holder has already gone, or been fenced.
+    pub(crate) fn let_go(&self, id: HolderId) {
         let mut count = self.lock();
         if let Some(holder) = count.held(id) {
             holder.held = false;
@@ -311,31 +209,28 @@ impl Gate {
         }
     }
 
-    /// Whether the holder should let go of the disk, of what it claims, or of
-    /// `dataset`.
+    /// Whether the owner wants the disk or `dataset` back, or `lease` has ended.
     pub(crate) fn is_requested(
         &self,
-        id: HolderId,
+        lease: impl Into<Option<HolderId>>,
         dataset: Option<&DatasetName>,
     ) -> bool {
         let mut count = self.lock();
         count.phase >= Phase::Draining
-            || count.held(id).is_none()
-            || dataset
-                .into_iter()
-                .chain(count.holders[id.slot].datasets())
-                .any(|name| count.datasets.is_withdrawn(name))
+            || lease.into().is_some_and(|id| count.held(id).is_none())
+            || dataset.is_some_and(|name| count.datasets.is_withdrawn(name))
     }
 
     pub(crate) async fn requested(
         &self,
-        id: HolderId,
+        lease: impl Into<Option<HolderId>>,
         dataset: Option<&DatasetName>,
     ) {
+        let lease = lease.into();
         loop {
             // A `Notified` hears `notify_waiters` from the moment it is made.
             let notified = self.requested.notified();
-            if self.is_requested(id, dataset) {
+            if self.is_requested(lease, dataset) {
                 return;
             }
             notified.await;
@@ -379,19 +274,27 @@ impl Count {
         id
     }
 
-    fn insert(&mut self, origin: Origin, kind: Option<HolderKind>) -> HolderId {
-        let serial = self.next_serial;
+    pub(super) fn next_serial(&mut self) -> u64 {
         self.next_serial += 1;
-        self.leases += usize::from(kind.is_none());
+        self.next_serial
+    }
+
+    pub(super) fn insert(
+        &mut self,
+        origin: Origin,
+        external: Option<External>,
+    ) -> HolderId {
+        let serial = self.next_serial();
+        self.leases += usize::from(external.is_none());
         let holder = HolderRecord {
             serial,
             origin,
             purpose: None,
-            external: kind.map(Box::new),
+            external: external.map(Box::new),
             held: true,
             tickets: 0,
         };
-        holder.datasets().iter().for_each(|name| self.datasets.add_user(name));
+        holder.covers().iter().for_each(|cover| self.datasets.add_user(cover));
         HolderId { slot: self.holders.insert(holder), serial }
     }
 
@@ -400,26 +303,17 @@ impl Count {
         let mut progress = None;
         if !self.holders[slot].held && self.holders[slot].tickets == 0 {
             let holder = self.holders.remove(slot);
-            for name in holder.datasets() {
-                progress = progress.max(self.leave_dataset(name));
+            for cover in holder.covers() {
+                progress = progress.max(self.leave_dataset(cover));
             }
-            match holder.external.map(|kind| *kind) {
-                None => self.leases -= 1,
-                Some(HolderKind::Claim { key, .. }) => {
-                    self.claims.remove(&(holder.origin.consumer, key));
-                }
-                Some(_) => {}
-            }
+            self.leases -= usize::from(holder.external.is_none());
         }
         let draining = self.phase >= Phase::Draining;
         progress.max(draining.then(|| Progress::with(self.leases)))
     }
 
-    pub(super) fn leave_dataset(
-        &mut self,
-        name: &DatasetName,
-    ) -> Option<Progress> {
-        self.datasets.remove_user(name).map(Progress::with)
+    pub(super) fn leave_dataset(&mut self, cover: &Cover) -> Option<Progress> {
+        self.datasets.remove_user(cover).map(Progress::with)
     }
 }
 

@@ -4,7 +4,8 @@ use std::panic;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use super::Revoke;
+use super::datasets::Cover;
+use super::{Revoke, Use};
 use crate::names::{DatasetName, Location};
 
 /// Slots are reused, so a stale handle is told apart by its serial.
@@ -28,19 +29,17 @@ impl Origin {
         let call_site = panic::Location::caller();
         Self { consumer, call_site, since: Instant::now() }
     }
+
+    pub(crate) fn consumer(&self) -> Arc<str> {
+        self.consumer.clone()
+    }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct ClaimTarget {
-    pub(crate) location: Location,
-    /// False for a zvol or a dataset delegated to a zone.
-    pub(crate) has_path: bool,
-}
-
-pub(super) enum HolderKind {
-    Lease,
-    Claim { key: String, target: ClaimTarget, dataset: DatasetName },
-    Command { program: String, pid: Option<u32>, datasets: Vec<DatasetName> },
+/// What a `Hold` has, and a lease does not.
+pub(super) struct External {
+    pub(super) what: Use,
+    pub(super) pid: Option<u32>,
+    pub(super) covers: Vec<Cover>,
 }
 
 pub(super) struct HolderRecord {
@@ -48,24 +47,16 @@ pub(super) struct HolderRecord {
     pub(super) origin: Origin,
     pub(super) purpose: Option<Arc<str>>,
     /// Boxed, and absent for a lease, to keep the common record small.
-    pub(super) external: Option<Box<HolderKind>>,
+    pub(super) external: Option<Box<External>>,
     /// False once let go or fenced. The record stays while it has tickets.
     pub(super) held: bool,
     pub(super) tickets: usize,
 }
 
 impl HolderRecord {
-    pub(super) fn kind(&self) -> &HolderKind {
-        self.external.as_deref().unwrap_or(&HolderKind::Lease)
-    }
-
     /// The datasets that the holder uses by existing, apart from its tickets.
-    pub(super) fn datasets(&self) -> &[DatasetName] {
-        match self.kind() {
-            HolderKind::Lease => &[],
-            HolderKind::Claim { dataset, .. } => std::slice::from_ref(dataset),
-            HolderKind::Command { datasets, .. } => datasets,
-        }
+    pub(super) fn covers(&self) -> &[Cover] {
+        self.external.as_ref().map_or(&[], |external| &external.covers)
     }
 }
 

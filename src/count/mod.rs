@@ -2,13 +2,17 @@
 //!
 //! Nothing here touches a filesystem.
 
+mod claims;
 mod datasets;
 mod gate;
+mod hold;
 mod holder;
 mod report;
 mod ticket;
 
-pub(crate) use gate::{Gate, Phase, Progress, Voucher};
-pub(crate) use holder::{ClaimTarget, HolderId, Origin};
+pub(crate) use claims::{ClaimKey, Part, Standing};
+pub(crate) use gate::{Gate, Phase, Progress};
+pub(crate) use hold::{Hold, Use, Voucher};
+pub(crate) use holder::{HolderId, Origin};
 pub use report::{Holder, Operation, ProcessUse};
 pub(crate) use ticket::{Revoke, Ticket};

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Gate;
-use super::holder::{Activity, HolderKind};
+use super::holder::Activity;
+use super::{Gate, Use};
 use crate::names::{DatasetName, Location};
 
 /// Something that uses a disk.
@@ -33,7 +33,7 @@ pub enum Holder {
         /// Operations on paths that are queued or running, oldest first.
         operations: Vec<Operation>,
     },
-    /// A claim that has not been retracted.
+    /// One part of a claim that has not been retracted, or still has a handle.
     Claim {
         /// The consumer that took it.
         consumer: String,
@@ -46,7 +46,7 @@ pub enum Holder {
         /// How long ago it was taken.
         age: Duration,
     },
-    /// A leased command whose process has not been reaped.
+    /// A leased command whose processes have not all ended.
     Command {
         /// The consumer that ran it.
         consumer: String,
@@ -57,6 +57,17 @@ pub enum Holder {
         /// The file, line and column that ran it.
         call_site: String,
         /// How long ago it was run.
+        age: Duration,
+    },
+    /// A closure that has been lent a real path.
+    RealPath {
+        /// The consumer that lent it.
+        consumer: String,
+        /// The path.
+        location: Location,
+        /// The file, line and column that lent it.
+        call_site: String,
+        /// How long ago it was lent.
         age: Duration,
     },
     /// A process that the audit found, which may be this one.
@@ -107,7 +118,8 @@ impl Holder {
         match self {
             Self::Lease { consumer, .. }
             | Self::Claim { consumer, .. }
-            | Self::Command { consumer, .. } => Some(consumer),
+            | Self::Command { consumer, .. }
+            | Self::RealPath { consumer, .. } => Some(consumer),
             Self::Process { .. } => None,
         }
     }
@@ -116,7 +128,6 @@ impl Holder {
 impl Gate {
     /// Everything that holds the disk, or uses `dataset`, oldest first.
     pub(crate) fn holders(&self, dataset: Option<&DatasetName>) -> Vec<Holder> {
-        let covers = |d: &DatasetName| dataset.is_none_or(|o| d.is_within(o));
         let count = self.lock();
         let now = Instant::now();
 
@@ -136,17 +147,18 @@ impl Gate {
 
         let mut holders: Vec<_> = count.holders.iter().collect();
         holders.retain(|(slot, holder)| {
-            dataset.is_none()
-                || work.contains_key(slot)
-                || holder.datasets().iter().any(covers)
+            dataset.is_none_or(|name| {
+                work.contains_key(slot)
+                    || holder.covers().iter().any(|cover| cover.delays(name))
+            })
         });
         holders.sort_by_key(|(_, holder)| holder.serial);
         let reports = holders.into_iter().map(|(slot, holder)| {
             let consumer = holder.origin.consumer.to_string();
             let call_site = holder.origin.call_site.to_string();
             let age = now - holder.origin.since;
-            match holder.kind() {
-                HolderKind::Lease => {
+            match holder.external.as_ref().map(|e| (e.what.clone(), e.pid)) {
+                None => {
                     let (open_files, mut operations) =
                         work.remove(&slot).unwrap_or_default();
                     operations.sort_by_key(|o| std::cmp::Reverse(o.age));
@@ -160,14 +172,15 @@ impl Gate {
                         operations,
                     }
                 }
-                HolderKind::Claim { key, target, .. } => {
-                    let (key, location) =
-                        (key.clone(), target.location.clone());
+                Some((Use::Claim { key, location }, _)) => {
+                    let key = key.to_string();
                     Holder::Claim { consumer, key, location, call_site, age }
                 }
-                &HolderKind::Command { ref program, pid, .. } => {
-                    let program = program.clone();
+                Some((Use::Command { program }, pid)) => {
                     Holder::Command { consumer, program, pid, call_site, age }
+                }
+                Some((Use::RealPath(location), _)) => {
+                    Holder::RealPath { consumer, location, call_site, age }
                 }
             }
         });
@@ -199,20 +212,26 @@ impl fmt::Display for Holder {
                 if let Some(purpose) = purpose {
                     write!(f, " for {purpose:?}")?;
                 }
-                write!(f, ", taken {age:.1?} ago at {call_site}")?;
+                write!(f, ", taken {} ago at {call_site}", rounded(*age))?;
                 first_and_count(f, "; open ", open_files)?;
                 first_and_count(f, "; in flight: ", operations)
             }
             Self::Claim { key, location, call_site, age, .. } => write!(
                 f,
-                "claim {key:?} on {location}, taken {age:.1?} ago at {call_site}"
+                "claim {key:?} on {location}, taken {} ago at {call_site}",
+                rounded(*age)
+            ),
+            Self::RealPath { location, call_site, age, .. } => write!(
+                f,
+                "real path of {location}, lent {} ago at {call_site}",
+                rounded(*age)
             ),
             Self::Command { program, pid, call_site, age, .. } => {
                 write!(f, "command {program:?}")?;
                 if let Some(pid) = pid {
                     write!(f, " (pid {pid})")?;
                 }
-                write!(f, ", run {age:.1?} ago at {call_site}")
+                write!(f, ", run {} ago at {call_site}", rounded(*age))
             }
             Self::Process { pid, command, uses } => {
                 let command = command.as_deref().unwrap_or("?");
@@ -221,6 +240,14 @@ impl fmt::Display for Holder {
             }
         }
     }
+}
+
+/// An age for operators, such as `2h 5m 10s` or `15ms`.
+pub(crate) fn rounded(age: Duration) -> impl fmt::Display {
+    humantime::format_duration(match age.as_secs() {
+        0 => Duration::from_millis(age.subsec_millis().into()),
+        seconds => Duration::from_secs(seconds),
+    })
 }
 
 fn first_and_count(
@@ -239,7 +266,7 @@ fn first_and_count(
 
 impl fmt::Display for Operation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} ({:.1?})", self.action, self.location, self.age)
+        write!(f, "{} {} ({})", self.action, self.location, rounded(self.age))
     }
 }
 

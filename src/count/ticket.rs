@@ -3,10 +3,11 @@
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
+use super::datasets::Cover;
 use super::gate::Count;
 use super::holder::{Activity, TicketRecord};
 use super::{Gate, HolderId, Origin};
-use crate::names::{DatasetName, ErrorKind, Location};
+use crate::names::{ErrorKind, Location};
 
 /// An open file that a fence can close without its holder's help.
 pub(crate) trait Revoke: Send + Sync {
@@ -33,8 +34,9 @@ impl Ticket {
         count.active(lease)?;
         let offered = count.datasets.admit(location.dataset())?;
         let affected = count.datasets.affected_by(location);
-        if let Some(name) = &affected {
-            count.datasets.admit(name)?;
+        if affected.as_ref().is_some_and(|cover| count.datasets.refuses(cover))
+        {
+            return Err(ErrorKind::Withdrawn);
         }
         let slot =
             count.add_ticket(lease.slot, location.clone(), affected, activity);
@@ -104,7 +106,7 @@ impl Drop for Ticket {
         let ticket = count.tickets.remove(self.slot);
         count.holders[ticket.holder].tickets -= 1;
         let dataset = count.datasets.affected_by(&ticket.location);
-        let dataset = dataset.and_then(|name| count.leave_dataset(&name));
+        let dataset = dataset.and_then(|cover| count.leave_dataset(&cover));
         let disk = count.remove_if_done(ticket.holder);
         self.gate.report(count, dataset.max(disk));
     }
@@ -115,12 +117,12 @@ impl Count {
         &mut self,
         holder: usize,
         location: Location,
-        affected: Option<DatasetName>,
+        affected: Option<Cover>,
         activity: Activity,
     ) -> usize {
         self.holders[holder].tickets += 1;
-        if let Some(name) = affected {
-            self.datasets.add_user(&name);
+        if let Some(cover) = affected {
+            self.datasets.add_user(&cover);
         }
         let ticket = TicketRecord { holder, location, activity, fenced: false };
         self.tickets.insert(ticket)

@@ -114,16 +114,6 @@ pub enum ErrorKind {
     /// The disk is already running as many closures as it may.
     #[error("the disk is already running {MAX_CLOSURES} closures")]
     TooManyClosures,
-
-    /// The consumer already uses the key for something else on that disk.
-    #[error("the key already claims something else on this disk")]
-    ClaimConflict,
-    /// The claim was retracted, through another handle or by its key.
-    #[error("the claim has been retracted")]
-    ClaimRetracted,
-    /// The claim is on a zvol or delegated dataset.
-    #[error("a volume has no path")]
-    NoPath,
 }
 
 impl ErrorKind {

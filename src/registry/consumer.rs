@@ -7,8 +7,8 @@ use camino::Utf8Path;
 
 use super::DiskWatch;
 use super::state::{Shared, State};
-use crate::chain::{Claim, Lease};
-use crate::count::{ClaimTarget, Origin, Voucher};
+use crate::chain::{Claim, Lease, Pathless, PendingClaim};
+use crate::count::{Origin, Voucher};
 use crate::io::Disk;
 use crate::names::{
     DatasetName, DiskId, DiskSpec, ErrorKind, Location, PoolName, Result,
@@ -194,9 +194,8 @@ impl Consumer {
         &self,
         key: impl AsRef<str>,
         location: &Location,
-    ) -> Result<Claim> {
-        let target = ClaimTarget { location: location.clone(), has_path: true };
-        self.claim_target(key.as_ref(), target)
+    ) -> Result<PendingClaim> {
+        Ok(self.claim_volume(key, location)?.with_path())
     }
 
     /// Like [`claim`](Self::claim), for a zvol or a dataset delegated to a
@@ -206,59 +205,41 @@ impl Consumer {
         &self,
         key: impl AsRef<str>,
         volume: &Location,
-    ) -> Result<Claim> {
-        let target = ClaimTarget { location: volume.clone(), has_path: false };
-        self.claim_target(key.as_ref(), target)
+    ) -> Result<PendingClaim<Pathless>> {
+        let (disk, voucher) = self.shared.update(|state| {
+            state.await_adoption(volume);
+            let voucher =
+                if state.recovered { Voucher::None } else { Voucher::Recovery };
+            (state.claimable(volume).cloned(), voucher)
+        });
+        let disk = disk.map_err(|kind| kind.at("claim", volume))?;
+        PendingClaim::take(&disk, voucher, self.origin(), key.as_ref(), volume)
     }
 
     /// A handle to each of this consumer's claims, on every disk.
-    pub fn claims(&self) -> Vec<Claim> {
-        let mut claims = Vec::new();
-        for disk in self.shared.read().adoptions.iter().map(|a| &a.disk) {
-            for (id, key, target) in disk.gate.claims(&self.name) {
-                claims.push(Claim::new(disk, id, key, target));
-            }
-        }
-        claims
+    pub fn claims(&self) -> Vec<Claim<Pathless>> {
+        self.find_claims(None)
     }
 
-    /// Ends this consumer's claim on `disk` under `key`, and says whether there
-    /// was one.
+    /// Retracts this consumer's claims under `key` that have a part on `disk`,
+    /// and says whether there was one.
     pub fn retract(&self, disk: DiskId, key: impl AsRef<str>) -> bool {
-        let state = self.shared.read();
-        let mut adoptions =
-            state.adoptions.iter().filter(|a| a.spec().id() == disk);
-        let claim = adoptions.find_map(|adoption| {
-            let gate = &adoption.disk.gate;
-            Some((gate.clone(), gate.find_claim(&self.name, key.as_ref())?))
+        let mut claims = self.find_claims(Some(key.as_ref()));
+        claims.retain(|claim| {
+            let mut parts =
+                claim.volumes().into_iter().chain([claim.location()]);
+            parts.any(|part| part.disk() == disk)
         });
-        // Letting go may call back into the registry.
-        drop(state);
-        claim.map(|(gate, id)| gate.release(id)).is_some()
+        claims.into_iter().map(Claim::retract).count() > 0
     }
 
-    #[track_caller]
-    fn claim_target(&self, key: &str, target: ClaimTarget) -> Result<Claim> {
-        let origin = self.origin();
-        let claim = |state: &State| {
-            let voucher = match state.recovered {
-                true => Voucher::None,
-                false => Voucher::Recovery,
-            };
-            let disk = state.claimable(&target.location);
-            let disk =
-                disk.map_err(|kind| kind.at("claim", &target.location))?;
-            Claim::take(disk, voucher, origin, key, target.clone())
-        };
-        if let state = self.shared.read()
-            && state.recovered
-        {
-            return claim(&state);
-        }
-        self.shared.update(|state| {
-            state.await_adoption(&target.location);
-            claim(state)
-        })
+    fn find_claims(&self, key: Option<&str>) -> Vec<Claim<Pathless>> {
+        let state = self.shared.read();
+        let claims = state.adoptions.iter().map(|a| &a.disk).flat_map(|disk| {
+            let standing = disk.gate.claims(&self.name, key).into_iter();
+            standing.map(|standing| Claim::listed(disk, standing))
+        });
+        claims.collect()
     }
 }
 

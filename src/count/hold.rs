@@ -1,0 +1,96 @@
+//! Holds: for uses of a disk that the library cannot cut off, so that no fence
+//! ends them.
+
+use std::sync::Arc;
+
+use super::datasets::Cover;
+use super::gate::Phase;
+use super::holder::External;
+use super::{Gate, HolderId, Origin};
+use crate::names::{ErrorKind, Location};
+
+/// What a [`Hold`] stands for.
+#[derive(Clone)]
+pub(crate) enum Use {
+    Claim { key: Arc<str>, location: Location },
+    Command { program: String },
+    RealPath(Location),
+}
+
+/// What entitles a new [`Hold`] to its disk.
+#[derive(Clone, Copy)]
+pub(crate) enum Voucher {
+    Lease(HolderId),
+    /// The disk is mounted below a path that is leased on another. It must be
+    /// open, or draining and still held.
+    Neighbour,
+    /// No proof can have been given, and the hold is all that would keep a
+    /// surviving zone counted.
+    Recovery,
+    /// The disk must be open.
+    None,
+}
+
+/// Keeps a disk, and some of its datasets, counted until this is dropped.
+///
+/// Dropping it may call into the registry, so no lock may be held.
+pub(crate) struct Hold {
+    pub(super) gate: Arc<Gate>,
+    pub(super) id: HolderId,
+}
+
+impl Hold {
+    /// Holds the datasets that `places` lead into and, unless this is a claim,
+    /// those nested below them. Fails if any of those is withdrawn.
+    pub(crate) fn take(
+        gate: &Arc<Gate>,
+        voucher: Voucher,
+        origin: Origin,
+        what: Use,
+        places: &[Location],
+    ) -> Result<Self, ErrorKind> {
+        let nested = !matches!(what, Use::Claim { .. });
+        let covers: Vec<_> =
+            places.iter().map(|place| Cover::new(place, nested)).collect();
+        let mut count = gate.lock();
+        match (voucher, count.phase) {
+            (Voucher::Lease(lease), _) => _ = count.active(lease)?,
+            (Voucher::Recovery, _) | (_, Phase::Open) => {}
+            (Voucher::Neighbour, Phase::Draining)
+                if !count.holders.is_empty() => {}
+            (_, Phase::Pending) => return Err(ErrorKind::Pending),
+            (_, Phase::Draining) => return Err(ErrorKind::Releasing),
+            (_, Phase::Fenced) => return Err(ErrorKind::Fenced),
+        }
+        if !matches!(voucher, Voucher::Recovery)
+            && covers.iter().any(|cover| count.datasets.refuses(cover))
+        {
+            return Err(ErrorKind::Withdrawn);
+        }
+        let id =
+            count.insert(origin, Some(External { what, pid: None, covers }));
+        Ok(Self { gate: gate.clone(), id })
+    }
+
+    /// Tells inventory which process a command has become.
+    pub(crate) fn set_pid(&self, pid: u32) {
+        let mut count = self.gate.lock();
+        if let Some(external) = &mut count.holders[self.id.slot].external {
+            external.pid = Some(pid);
+        }
+    }
+
+    pub(crate) fn id(&self) -> HolderId {
+        self.id
+    }
+
+    pub(crate) fn gate(&self) -> &Arc<Gate> {
+        &self.gate
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.gate.let_go(self.id);
+    }
+}
