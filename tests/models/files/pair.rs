@@ -1,0 +1,169 @@
+//! One of our open files, beside std's on the control file.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+use anyhow::{Result, ensure};
+use disk_lease::{Blocking, OwnedFile, Writable};
+use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
+
+use super::steps::{Ending, FileStep};
+use super::{agree, poll_once};
+
+pub enum Handle {
+    Async(OwnedFile<Writable>),
+    Blocking(OwnedFile<Writable, Blocking>),
+}
+
+/// Makes one call on a handle of either mode.
+macro_rules! call {
+    ($handle:expr, $($call:tt)+) => {
+        match $handle {
+            Handle::Async(file) => file.$($call)+.await,
+            Handle::Blocking(file) => file.$($call)+,
+        }
+    };
+}
+
+pub struct Pair {
+    ours: Handle,
+    theirs: File,
+    /// The earlier contents of the file that our buffer may still show. `None`
+    /// when nothing can have been read ahead.
+    buffered: Option<Vec<Vec<u8>>>,
+}
+
+impl Pair {
+    pub fn new(ours: Handle, theirs: File) -> Self {
+        Self { ours, theirs, buffered: None }
+    }
+
+    pub fn inode(&self) -> u64 {
+        self.theirs.metadata().unwrap().ino()
+    }
+
+    /// Call before a change that a `BufReader` would miss too.
+    pub fn allow_stale_bytes(&mut self) {
+        let content = self.buffered.is_some().then(|| self.content());
+        self.buffered.iter_mut().zip(content).for_each(|(all, c)| all.push(c));
+    }
+
+    /// Call after a change that the next read must see.
+    pub fn require_fresh_bytes(&mut self) {
+        self.buffered = None;
+    }
+
+    pub async fn flush(&mut self) -> io::Result<()> {
+        call!(&mut self.ours, flush())
+    }
+
+    pub async fn end(self, how: Ending) -> Result<()> {
+        match (how, self.ours) {
+            (Ending::Drop, _) => {}
+            (Ending::CancelClose, Handle::Async(file)) => {
+                poll_once(file.close()).transpose()?;
+            }
+            (_, ours) => call!(ours, close())?,
+        }
+        Ok(())
+    }
+
+    /// Says whether the step changed the file.
+    pub async fn step(&mut self, step: FileStep, noise: &[u8]) -> Result<bool> {
+        match (step, &mut self.ours) {
+            (FileStep::Read { len, times }, _) => {
+                for _ in 0..times {
+                    self.read(len).await?;
+                }
+            }
+            (FileStep::Write { len, times }, ours) => {
+                for start in 0..times {
+                    let bytes = &noise[start..][..len];
+                    call!(ours, write_all(bytes))?;
+                    self.theirs.write_all(bytes)?;
+                }
+                return Ok(true);
+            }
+            (FileStep::Seek(to), ours) => {
+                if agree(call!(ours, seek(to)), self.theirs.seek(to))? {
+                    self.require_fresh_bytes();
+                }
+            }
+            (FileStep::Flush, _) => self.flush().await?,
+            (FileStep::Metadata, ours) => {
+                let len = call!(ours, metadata()).map(|found| found.len());
+                agree(len, self.theirs.metadata().map(|found| found.len()))?;
+            }
+            (FileStep::CancelRead(len), Handle::Async(file)) => {
+                let mut bytes = vec![0; len];
+                self.buffered.get_or_insert_default();
+                if let Some(count) = poll_once(file.read(&mut bytes)) {
+                    self.check_read(&bytes[..count?])?;
+                }
+            }
+            (FileStep::CancelWrite(len), Handle::Async(file)) => {
+                if let Some(count) = poll_once(file.write(&noise[..len])) {
+                    self.theirs.write_all(&noise[..count?])?;
+                    return Ok(true);
+                }
+            }
+            (FileStep::CancelFlush, Handle::Async(file)) => {
+                poll_once(file.flush()).transpose()?;
+            }
+            // A blocking call cannot be cancelled.
+            (_, Handle::Blocking(_)) => {}
+        }
+        Ok(false)
+    }
+
+    /// Reads `len` bytes, or to the end.
+    async fn read(&mut self, len: usize) -> Result<()> {
+        let mut bytes = vec![0; len];
+        let mut rest = &mut bytes[..];
+        while !rest.is_empty() {
+            if let Handle::Async(_) = self.ours {
+                self.buffered.get_or_insert_default();
+            }
+            let count = call!(&mut self.ours, read(rest))?;
+            self.check_read(&rest[..count])?;
+            if count == 0 {
+                break;
+            }
+            rest = &mut rest[count..];
+        }
+        Ok(())
+    }
+
+    /// Checks what one read gave, and moves std's file past it.
+    fn check_read(&mut self, got: &[u8]) -> Result<()> {
+        let start = self.theirs.stream_position()?;
+        if got.is_empty() {
+            let len = self.theirs.metadata()?.len();
+            ensure!(start >= len, "the end came at {start} of {len} bytes");
+            self.require_fresh_bytes();
+            return Ok(());
+        }
+        let mut fresh = Vec::new();
+        (&self.theirs).take(got.len() as u64).read_to_end(&mut fresh)?;
+        if got != fresh {
+            let stale = || self.buffered.iter().flatten();
+            for (n, byte) in got.iter().enumerate() {
+                let at = start as usize + n;
+                ensure!(
+                    fresh.get(n) == Some(byte)
+                        || stale().any(|old| old.get(at) == Some(byte)),
+                    "the byte read at {at} is wrong"
+                );
+            }
+            self.theirs.seek(SeekFrom::Start(start + got.len() as u64))?;
+        }
+        Ok(())
+    }
+
+    fn content(&self) -> Vec<u8> {
+        let mut bytes = vec![0; self.theirs.metadata().unwrap().len() as usize];
+        self.theirs.read_exact_at(&mut bytes, 0).unwrap();
+        bytes
+    }
+}
