@@ -146,3 +146,31 @@ async fn a_closure_can_reach_the_runtime() -> TestResult {
     assert_eq!(task.await?.await?, 7);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_blocking_file_has_no_buffer() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let real = rig.dir.join("file");
+    let check = |file: &mut dyn Write| -> TestResult {
+        for count in 1..=2_000 {
+            file.write_all(b"x")?;
+            assert_eq!(real.metadata()?.len(), count);
+        }
+        Ok(())
+    };
+    check(&mut std::fs::File::create(&real)?)?;
+    check(&mut path(&lease, "file").blocking().create()?)?;
+
+    let check = |file: &mut dyn Read| -> TestResult {
+        for byte in 0..100 {
+            let mut found = [0];
+            std::fs::write(&real, [byte; 100])?;
+            file.read_exact(&mut found)?;
+            assert_eq!(found, [byte]);
+        }
+        Ok(())
+    };
+    check(&mut std::fs::File::open(&real)?)?;
+    check(&mut path(&lease, "file").blocking().open()?)
+}

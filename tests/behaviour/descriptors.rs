@@ -64,3 +64,38 @@ async fn a_fence_closes_files_that_nobody_polls() -> TestResult {
     assert_eq!(open_on_sled(&rig), 0);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_dropped_file_is_closed_before_whatever_could_tell() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let (file, debug) = (path(&lease, "file"), lease.disk().dataset(DEBUG)?);
+    let read_and_drop = async || {
+        file.write(pattern(1 << 20)).await.unwrap();
+        let mut reader = file.open().await.unwrap();
+        for _ in 0..20 {
+            reader.read_exact(&mut [0; 5_000]).await.unwrap();
+        }
+    };
+    let list_ours =
+        || lease.disk().command("sh").args(["-c", "ls -l /proc/$PPID/fd; :"]);
+    for _ in 0..100 {
+        read_and_drop().await;
+        file.remove_file().await?;
+        assert_eq!(open_on_sled(&rig), 0);
+        read_and_drop().await;
+        file.blocking().remove_file()?;
+        assert_eq!(open_on_sled(&rig), 0);
+    }
+    for _ in 0..5 {
+        for command in
+            [list_ours().leased_arg(&file), list_ours().dataset_arg(&debug)]
+        {
+            read_and_drop().await;
+            let listed = String::from_utf8(command.output().await?.stdout)?;
+            assert!(listed.contains("pipe:"), "{listed}");
+            assert!(!listed.contains(rig.dir.as_str()), "{listed}");
+        }
+    }
+    Ok(())
+}

@@ -165,3 +165,21 @@ async fn a_slow_change_delays_only_what_depends_on_it() -> TestResult {
     assert_eq!(rig.real("slow"), "slow");
     Ok(())
 }
+
+#[tokio::test]
+async fn an_operation_that_waits_its_turn_takes_no_thread() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let slow = path(&lease, "slow");
+    let stall = rig.stall_files(vec![slow.create().await?]).await;
+    start_and_cancel(slow.write("slow"));
+    let mut waiting: Vec<_> = (0..100).map(|_| slow.metadata()).collect();
+    waiting.iter_mut().for_each(start_and_cancel);
+
+    assert_io_works(&lease).await;
+    soon(lease.disk().dataset(ZONE)?.join("file")?.write("")).await?;
+    assert!(waiting.iter_mut().all(|stat| stat.now_or_never().is_none()));
+    drop(stall);
+    assert!(soon(try_join_all(waiting)).await?.iter().all(|m| m.len() == 4));
+    Ok(())
+}

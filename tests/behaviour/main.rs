@@ -1,5 +1,6 @@
 //! What the library does, seen through its public API. Nothing here needs root.
 
+mod appends;
 mod async_mode;
 #[cfg(target_os = "linux")]
 mod audit;
@@ -17,9 +18,14 @@ mod isolation;
 mod leases;
 mod messages;
 mod names;
+#[cfg(target_os = "linux")]
+mod no_threads;
 mod ordering;
+#[cfg(target_os = "linux")]
+mod process_groups;
 mod readoption;
 mod recovery;
+mod runtime;
 mod support;
 mod turns;
 #[path = "../support/unaudited.rs"]

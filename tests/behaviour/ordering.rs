@@ -216,3 +216,49 @@ async fn a_cancelled_read_loses_nothing_and_misses_no_write() -> TestResult {
     assert_eq!(text, "new");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_files_write_lands_after_a_cancelled_one_on_its_path() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let path = path(&lease, "file");
+    for _ in 0..50 {
+        let mut file = path.create().await?;
+        start_and_cancel(path.write("early"));
+        file.write_all(b"LATER").await?;
+        file.sync_all().await?;
+        rig.registry().flush().await;
+        assert_eq!(rig.real("file"), "LATER");
+
+        let mut file = path.blocking().create()?;
+        start_and_cancel(path.write("early"));
+        std::io::Write::write_all(&mut file, b"LATER")?;
+        rig.registry().flush().await;
+        assert_eq!(rig.real("file"), "LATER");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_open_that_a_fence_refuses_has_changed_nothing() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    path(&lease, "old").write("old").await?;
+    let stall = rig.stall().await;
+    let mut opens = [
+        path(&lease, "old").create(),
+        path(&lease, "new").create_new(),
+        path(&lease, "log").append(),
+    ];
+    opens.iter_mut().for_each(start_and_cancel);
+    let release = rig.expunge().await;
+    release.fence();
+    drop(stall);
+    for open in opens {
+        assert_eq!(kind(open.await), disk_lease::ErrorKind::Fenced);
+    }
+    drop(proof(&release).await);
+    assert_eq!(names_in(&rig.dir), ["old"]);
+    assert_eq!(rig.real("old"), "old");
+    Ok(())
+}

@@ -99,3 +99,62 @@ async fn closing_a_file_does_not_fail_its_earlier_work() -> TestResult {
     assert!(failures.is_empty(), "{failures:?}");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_file_that_failed_unheard_is_not_renamed_into_place() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let at = |name| path(&lease, name);
+    at("dir").create_dir().await?;
+    at("whole").write("whole").await?;
+    let fail_unheard = async || {
+        let mut file = at("dir/new").create().await.unwrap();
+        file.write_all(b"half").await.unwrap();
+        file.seek(NO_ROOM).await.unwrap();
+        file.write_all(b"lost").await.unwrap();
+    };
+    for has_settled in [false, true].repeat(10) {
+        fail_unheard().await;
+        if has_settled {
+            rig.registry().flush().await;
+        }
+        for refused in [
+            error(at("dir/new").rename(&at("whole")).await),
+            error(at("dir/new").blocking().rename(&at("whole").blocking())),
+            error(at("dir").rename(&at("published")).await),
+        ] {
+            assert!(refused.raw_os_error().is_some(), "{refused}");
+            assert!(refused.to_string().contains("dir/new"), "{refused}");
+        }
+        assert_eq!(names_in(&rig.dir), ["dir", "whole"]);
+        assert_eq!(rig.real("whole"), "whole");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_file_that_failed_can_be_written_again_and_renamed() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let [new, source, to] = ["new", "source", "to"].map(|p| path(&lease, p));
+    source.write("again").await?;
+    for way in 0..5 {
+        let mut file = new.create().await?;
+        file.seek(NO_ROOM).await?;
+        file.write_all(b"lost").await?;
+        drop(file);
+        match way {
+            0 => new.write("again").await?,
+            1 => new.replace("again").await?,
+            2 => new.create().await?.write_all(b"again").await?,
+            3 => _ = source.copy(&new).await?,
+            _ => {
+                new.remove_file().await?;
+                new.append().await?.write_all(b"again").await?;
+            }
+        }
+        new.rename(&to).await?;
+        assert_eq!(rig.real("to"), "again");
+    }
+    Ok(())
+}

@@ -16,6 +16,7 @@ mod workload;
 mod confinement;
 mod faults;
 mod frozen;
+mod full;
 mod holders;
 mod races;
 mod unmount;

@@ -95,19 +95,6 @@ async fn a_long_stream_of_small_pieces_arrives_whole() -> TestResult {
 }
 
 #[tokio::test]
-async fn a_reader_at_the_end_sees_what_an_outsider_adds() -> TestResult {
-    set_up!(rig, root);
-    let (path, mut text) = (root.join("log")?, String::new());
-    io!(path.write("one "))?;
-    let mut file = io!(path.open())?;
-    io!(file.read_to_string(&mut text))?;
-    std::fs::write(rig.dir.join("log"), "one two")?;
-    io!(file.read_to_string(&mut text))?;
-    assert_eq!(text, "one two");
-    Ok(())
-}
-
-#[tokio::test]
 async fn a_temporary_file_has_no_name() -> TestResult {
     set_up!(rig, root);
     let (mut file, mut text) = (io!(root.tempfile())?, String::new());

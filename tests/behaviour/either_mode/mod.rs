@@ -12,7 +12,10 @@ macro_rules! set_up {
     };
 }
 
+mod attributes;
 mod bad_input;
 mod files;
+mod freshness;
 mod paths;
 mod staging;
+mod trees;

@@ -1,7 +1,7 @@
 //! Atomic replacement, and sweeping up after a crash.
 
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 
 use disk_lease::ErrorKind;
 
@@ -59,21 +59,6 @@ async fn of_overlapping_writers_the_last_to_commit_wins() -> TestResult {
     io!(first.commit())?;
     assert_eq!(rig.real("ledger"), "111");
     assert_eq!(names_in(&rig.dir), ["ledger"]);
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_replacement_keeps_the_permissions() -> TestResult {
-    set_up!(rig, root);
-    let name = "n".repeat(255);
-    let (path, real) = (root.join(&name)?, rig.dir.join(&name));
-    io!(path.write("old"))?;
-    for mode in [0o600, 0o777] {
-        fs::set_permissions(&real, fs::Permissions::from_mode(mode))?;
-        io!(path.replace("new"))?;
-        io!(io!(path.stage())?.commit())?;
-        assert_eq!(real.metadata()?.permissions().mode() & 0o777, mode);
-    }
     Ok(())
 }
 

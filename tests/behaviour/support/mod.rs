@@ -2,11 +2,10 @@
 
 mod log;
 mod owner;
+mod rerun;
 mod rig;
 
 use std::fmt::Debug;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
@@ -18,6 +17,7 @@ use disk_lease::{
 use futures::FutureExt;
 
 pub use owner::{Owner, id, m2, pool, u2, u2_with};
+pub use rerun::{passed_alone, passed_as_nobody};
 pub use rig::{NO_ROOM, Rig};
 
 pub type TestResult = anyhow::Result<()>;
@@ -151,20 +151,4 @@ pub async fn audit_fails(release: &Release, cause: &str) {
 
 pub fn process(pid: u32, command: &str, uses: &[ProcessUse]) -> Holder {
     Holder::Process { pid, command: Some(command.into()), uses: uses.into() }
-}
-
-/// Root is refused nothing, so under root this runs the calling test again as
-/// nobody, and says that it has.
-pub fn passed_as_nobody() -> bool {
-    const NOBODY: u32 = 65534;
-    if !rustix::process::geteuid().is_root() {
-        return false;
-    }
-    let name = std::thread::current().name().unwrap().to_owned();
-    let mut again = Command::new("/proc/self/exe");
-    again.args(["--exact", &name]).uid(NOBODY).gid(NOBODY);
-    let output = again.env_remove("TMPDIR").output().unwrap();
-    let text = String::from_utf8_lossy(&output.stdout);
-    assert!(text.contains("ok. 1 passed"), "{text}");
-    true
 }

@@ -1,0 +1,148 @@
+//! A runtime's end and its paused clock wait for us, as for `tokio::fs`.
+
+use std::fs;
+use std::future::pending;
+use std::time::Duration;
+
+use disk_lease::ReleaseError;
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::runtime::{Builder, Runtime};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::support::*;
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+fn runtimes() -> impl Iterator<Item = Runtime> {
+    let builders = [Builder::new_current_thread, Builder::new_multi_thread];
+    let builders = builders.into_iter().cycle();
+    builders.map(|new| new().worker_threads(2).enable_all().build().unwrap())
+}
+
+/// What becomes of a file that was never flushed.
+#[derive(Clone, Copy, Debug)]
+enum Fate {
+    Dropped,
+    /// The runtime drops it, as it shuts down.
+    LeftInATask,
+    OutlivesTheRuntime,
+}
+
+/// Gives what is in the file `name` just after `runtime` has ended.
+fn write_and_end(
+    (rig, name): (&Rig, &str),
+    runtime: Runtime,
+    mut file: impl AsyncWrite + Unpin + Send + 'static,
+    fate: Fate,
+) -> Vec<u8> {
+    for piece in pattern(1_000_000).chunks(250_000) {
+        runtime.block_on(file.write_all(piece)).unwrap();
+    }
+    match fate {
+        Fate::Dropped => runtime.block_on(async { drop(file) }),
+        Fate::LeftInATask => drop(runtime.spawn(async {
+            let _file = file;
+            pending::<()>().await;
+        })),
+        Fate::OutlivesTheRuntime => {}
+    }
+    drop(runtime);
+    fs::read(rig.dir.join(name)).unwrap()
+}
+
+#[test]
+fn the_end_of_a_runtime_waits_for_accepted_bytes() -> TestResult {
+    let rig = futures::executor::block_on(Rig::new());
+    let (lease, bytes) = (rig.lease("test"), pattern(1_000_000));
+    for fate in [Fate::Dropped, Fate::LeftInATask, Fate::OutlivesTheRuntime] {
+        for runtime in runtimes().take(2) {
+            let file = fs::File::create(rig.dir.join("control"))?;
+            let file = tokio::fs::File::from_std(file);
+            let found = write_and_end((&rig, "control"), runtime, file, fate);
+            assert!(found == bytes, "{fate:?}");
+        }
+        for runtime in runtimes().take(20) {
+            let file = runtime.block_on(path(&lease, "ours").create())?;
+            let file = file.into_owned()?;
+            let found = write_and_end((&rig, "ours"), runtime, file, fate);
+            assert!(found == bytes, "{fate:?}: {} bytes", found.len());
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_end_of_a_runtime_waits_for_cancelled_work() -> TestResult {
+    let rig = futures::executor::block_on(Rig::new());
+    let lease = rig.lease("test");
+    for (round, runtime) in runtimes().take(20).enumerate() {
+        let bytes = pattern(1_000_000 + round);
+        runtime.block_on(async {
+            drop(path(&lease, "discarded").stage().await?);
+            start_and_cancel(path(&lease, "new").write(&bytes));
+            start_and_cancel(path(&lease, "new").rename(&path(&lease, "file")));
+            anyhow::Ok(())
+        })?;
+        drop(runtime);
+        assert_eq!(names_in(&rig.dir), ["file"]);
+        assert!(fs::read(rig.dir.join("file"))? == bytes);
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn paused_time_waits_for_io() -> TestResult {
+    let (rig, start) = (Rig::new().await, Instant::now());
+    let (lease, other) = (rig.lease("test"), rig.lease_other());
+    let (file, bytes) = (path(&lease, "file"), pattern(1 << 20));
+    for _ in 0..10 {
+        let control = tokio::fs::write(rig.dir.join("control"), &bytes);
+        timeout(HOUR, control).await??;
+        timeout(HOUR, file.write(&bytes)).await??;
+        timeout(HOUR, file.copy(&path(&other, "copy"))).await??;
+        timeout(HOUR, file.spawn_blocking(|file| file.read())).await???;
+        let stream = async {
+            let mut to = path(&lease, "stream").create().await?;
+            tokio::io::copy(&mut file.open().await?, &mut to).await?;
+            to.write_all(b"dropped").await?;
+            drop(to);
+            start_and_cancel(file.write(&bytes));
+            path(&lease, "stream").open().await?.read_u8().await
+        };
+        timeout(HOUR, stream).await??;
+        timeout(HOUR, rig.registry().flush()).await?;
+    }
+    assert_eq!(start.elapsed(), Duration::ZERO);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn paused_time_waits_for_a_drain_and_its_audit() -> TestResult {
+    let rig = Rig::with(|_| {}).await;
+    for is_idle in [true, false].repeat(3) {
+        if !is_idle {
+            let lease = rig.lease("test");
+            let mut file = path(&lease, "file").create().await?;
+            file.write_all(&pattern(200_000)).await?;
+        }
+        let release = rig.expunge().await;
+        drop(release.relinquished_within(Duration::from_secs(600)).await?);
+        rig.sled.restore(rig.id).await;
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn paused_time_moves_on_when_there_is_no_work() -> TestResult {
+    let rig = Rig::with(|_| {}).await;
+    let lease = rig.lease("test");
+    let mut file = path(&lease, "file").create().await?;
+    file.write_all(b"never flushed").await?;
+    sleep(HOUR).await;
+    assert_eq!(rig.real("file"), "never flushed");
+
+    let release = rig.expunge().await;
+    let waited = release.relinquished_within(HOUR).await;
+    assert!(matches!(waited, Err(ReleaseError::TimedOut(_))));
+    Ok(())
+}

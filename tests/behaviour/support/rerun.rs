@@ -1,0 +1,33 @@
+//! Running the calling test again, in another process.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::process::geteuid;
+
+const ALONE: &str = "DISK_LEASE_TEST_IS_ALONE";
+const NOBODY: u32 = 65534;
+
+/// Root is refused nothing, so under root this runs the calling test again as
+/// nobody, and says that it has.
+pub fn passed_as_nobody() -> bool {
+    geteuid().is_root() && passed_alone()
+}
+
+/// Runs the calling test again in a process of its own, without root, and says
+/// that it has. False means that this is that process.
+pub fn passed_alone() -> bool {
+    if std::env::var_os(ALONE).is_some() {
+        return false;
+    }
+    let name = std::thread::current().name().unwrap().to_owned();
+    let mut again = Command::new("/proc/self/exe");
+    again.args(["--exact", &name]).env(ALONE, "1");
+    if geteuid().is_root() {
+        again.uid(NOBODY).gid(NOBODY).env_remove("TMPDIR");
+    }
+    let output = again.output().unwrap();
+    let text = String::from_utf8_lossy(&output.stdout);
+    assert!(text.contains("ok. 1 passed"), "{text}");
+    true
+}

@@ -1,0 +1,99 @@
+//! A disk that is full, or nearly.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+
+use disk_lease::testing::TestSled;
+use disk_lease::{DatasetName, DiskId};
+use rustix::mount::{MountFlags, mount_remount};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::namespace::mount_tmpfs;
+use crate::sled::{self, debug_dir, lease, names, path};
+
+const PIECE: &[u8] = &[7; 8 << 10];
+/// One of these fits, and two do not.
+static MOST: &[u8] = &[7; 200 << 10];
+
+async fn disk_of_256_kib() -> Option<(TestSled, DiskId)> {
+    let (sled, [id]) = sled::isolated().await?;
+    let dir = debug_dir(&sled, id);
+    mount_tmpfs("small", &dir);
+    mount_remount(dir.as_str(), MountFlags::empty(), "size=256k").unwrap();
+    sled.registry().offer_dataset(id, DatasetName::DEBUG).unwrap();
+    Some((sled, id))
+}
+
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn a_blocking_write_fails_where_stds_does() -> io::Result<()> {
+    let Some((sled, id)) = disk_of_256_kib().await else { return Ok(()) };
+    let (holder, real) = (lease(&sled, id), debug_dir(&sled, id).join("new"));
+    let first_failure = |file: &mut dyn Write| {
+        (0..50).find_map(|n| Some((n, file.write_all(PIECE).err()?.kind())))
+    };
+    let control = first_failure(&mut File::create(&real)?);
+    assert_eq!(control, Some((32, ErrorKind::StorageFull)));
+    for _ in 0..100 {
+        let mut file = path(&holder, "new").blocking().create()?;
+        assert_eq!(first_failure(&mut file), control);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn a_file_that_did_not_fit_is_never_published() -> io::Result<()> {
+    let Some((sled, id)) = disk_of_256_kib().await else { return Ok(()) };
+    let holder = lease(&sled, id);
+    let (new, published) = (path(&holder, "new"), path(&holder, "published"));
+    // With 33 pieces only the last fails, after it was accepted.
+    for pieces in [33, 50].repeat(50) {
+        let publish = async {
+            let mut file = new.create().await?;
+            for _ in 0..pieces {
+                file.write_all(PIECE).await?;
+            }
+            drop(file);
+            io::Result::Ok(new.rename(&published).await?)
+        };
+        assert_eq!(publish.await.unwrap_err().kind(), ErrorKind::StorageFull);
+        assert_eq!(names(&debug_dir(&sled, id)), ["new"]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn the_space_of_a_dropped_file_is_free_at_once() -> io::Result<()> {
+    let Some((sled, id)) = disk_of_256_kib().await else { return Ok(()) };
+    let (holder, dir) = (lease(&sled, id), debug_dir(&sled, id));
+    fs::write(dir.join("a"), MOST)?;
+    let control = File::open(dir.join("a"))?;
+    fs::remove_file(dir.join("a"))?;
+    let held = fs::write(dir.join("b"), MOST);
+    assert_eq!(held.unwrap_err().kind(), ErrorKind::StorageFull);
+    drop(control);
+    fs::write(dir.join("b"), MOST)?;
+
+    let (mut old, mut new) = (path(&holder, "b"), path(&holder, "a"));
+    for round in 0..4_000 {
+        let mut file = old.open().await?;
+        file.read_u8().await?;
+        if round % 4 == 0 {
+            old.remove_file().await?;
+            drop(file);
+        } else {
+            drop(file);
+            old.remove_file().await?;
+        }
+        match round % 4 {
+            1 => path(&holder, "").tempfile().await?.write_all(MOST).await?,
+            2 => old.stage().await?.write_all(MOST).await?,
+            _ => {}
+        }
+        new.write(MOST).await.unwrap_or_else(|e| panic!("round {round}: {e}"));
+        (old, new) = (new, old);
+    }
+    Ok(())
+}
