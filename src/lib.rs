@@ -77,6 +77,8 @@ mod count;
 #[allow(dead_code)]
 mod mounts;
 
+mod audit;
+
 mod io;
 
 mod chain;
@@ -97,6 +99,7 @@ mod readme {}
 #[doc = include_str!("../docs/migrating.md")]
 mod migrating {}
 
+pub use audit::{Audit, AuditReport, Unanswered, UninspectedProcess};
 pub use chain::{
     Async, Blocking, BlockingTask, Claim, Dataset, DirEntry, FileAccess, Lease,
     LeasedChild, LeasedCommand, LeasedFile, LeasedPath, ManagedDisk, Mode, Op,
@@ -108,8 +111,8 @@ pub use names::{
     Generation, Location, Metadata, PoolName, Result,
 };
 pub use registry::{
-    Audit, AuditReport, Blockers, Consumer, DiskState, DiskStatus, DiskWatch,
-    FactError, IntentError, Inventory, InventoryWatch, Registry,
-    RegistryConfig, Release, ReleaseCause, ReleaseError, Relinquished,
-    UninspectedProcess, Wait, Withdrawal, WithdrawalStatus, Withdrawn,
+    Blockers, Consumer, DiskState, DiskStatus, DiskWatch, FactError,
+    IntentError, Inventory, InventoryWatch, Registry, RegistryConfig, Release,
+    ReleaseCause, ReleaseError, Relinquished, Wait, Withdrawal,
+    WithdrawalStatus, Withdrawn,
 };

@@ -109,7 +109,7 @@ impl PendingClaim<Pathless> {
 
     pub(crate) fn with_path(self) -> PendingClaim {
         let Self { disk, key, parts, .. } = self;
-        let path = parts[0].location.real_path(&disk.directory);
+        let path = disk.mounts.real_path(&parts[0].location);
         PendingClaim { disk, key, parts, path }
     }
 }

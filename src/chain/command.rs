@@ -134,7 +134,7 @@ impl<'lease, M: Mode> LeasedCommand<'lease, M> {
     fn hold_path(&mut self, path: &LeasedPath<'lease, M>) -> Utf8PathBuf {
         self.hold(path.disk, &path.location);
         self.paths.push(path.clone());
-        path.location.real_path(&path.disk.lease.disk.directory)
+        path.disk.lease.disk.mounts.real_path(&path.location)
     }
 
     fn hold(&mut self, disk: ManagedDisk<'lease, M>, place: &Location) {

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use rustix::fs::CWD;
 use rustix::io::Errno;
 
-use super::dir::{Dir, if_exists};
+use super::dir::Dir;
 use super::stat::Stat;
-use super::{Disk, Job, Order, Runner, SeenMount};
+use super::{Disk, Job, Order, Runner};
 use crate::count::{HolderId, Ticket};
 use crate::names::{ErrorKind, Fault, Location, Result};
 
@@ -16,8 +15,6 @@ pub(crate) struct Access {
     pub(super) location: Location,
     pub(super) ticket: Ticket,
     action: &'static str,
-    /// How much of the dataset's name the owner offered, and so vouches for.
-    offered_len: usize,
 }
 
 impl Access {
@@ -27,11 +24,10 @@ impl Access {
         action: &'static str,
         location: Location,
     ) -> Result<Self> {
-        let (ticket, offered) =
+        let (ticket, _) =
             Ticket::for_operation(&disk.gate, lease, action, &location)
                 .map_err(|kind| kind.at(action, &location))?;
-        let offered_len = offered.len();
-        Ok(Self { disk: disk.clone(), location, ticket, action, offered_len })
+        Ok(Self { disk: disk.clone(), location, ticket, action })
     }
 
     /// Runs `work`. It only borrows the ticket, so whatever it opens is closed,
@@ -73,49 +69,8 @@ impl Access {
     /// The root of the dataset or snapshot. It is opened afresh each time, so
     /// that an idle dataset can be unmounted (invariant 4).
     pub(super) fn root(&self) -> Result<Dir, Fault> {
-        let mut dir = if_exists(self.dataset_directory())?
-            .ok_or(ErrorKind::NotMounted)?;
-        if self.disk.requires_mounts {
-            self.remember_mount(&dir.stat);
-        }
-        if let Some(snapshot) = self.location.snapshot() {
-            for name in [".zfs", "snapshot", snapshot] {
-                dir = Dir::open(&dir.fd, name)?;
-            }
-        }
-        Ok(dir)
-    }
-
-    fn remember_mount(&self, root: &Stat) {
-        let (device, mount_id) = (root.id.device, root.mount_id);
-        let mut seen = self.disk.mounts_seen.lock().unwrap();
-        if seen.get(&device).is_none_or(|seen| seen.mount_id != mount_id) {
-            let name = self.location.dataset().as_str().into();
-            seen.insert(device, SeenMount { name, mount_id, source: None });
-        }
-    }
-
-    fn dataset_directory(&self) -> Result<Dir, Fault> {
-        let name = self.location.dataset().as_str();
-        // Only the parent that a directory was opened from can show that it is
-        // a mount point: `..` would follow a mount made since.
-        let parent_len = name.rfind('/').unwrap_or(0);
-        let (trusted, rest) = name.split_at(match self.disk.requires_mounts {
-            true => self.offered_len.min(parent_len),
-            false => self.offered_len,
-        });
-        let trusted = [self.disk.directory.as_str(), "/", trusted].concat();
-        let mut dir = Dir::open(CWD, trusted.as_str())?;
-        let mut is_mounted = false;
-        for name in rest.split('/').filter(|name| !name.is_empty()) {
-            let child = Dir::open(&dir.fd, name)?;
-            is_mounted = !child.stat.shares_mount(&dir.stat);
-            dir = child;
-        }
-        match is_mounted || !self.disk.requires_mounts {
-            true => Ok(dir),
-            false => Err(ErrorKind::NotMounted.into()),
-        }
+        let root = self.disk.mounts.open(&self.location)?;
+        Dir::open(&root.fd, ".")
     }
 
     /// The location itself, as a directory.

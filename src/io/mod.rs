@@ -20,7 +20,7 @@ pub(crate) mod tree;
 mod write_queue;
 
 pub(crate) use access::Access;
-pub(crate) use disk::{Disk, SeenMount};
+pub(crate) use disk::Disk;
 pub(crate) use handle::FileHandle;
 pub(crate) use job::{Job, Reply, Runner};
 pub(crate) use order::Order;

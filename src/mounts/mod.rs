@@ -1,3 +1,173 @@
-//! Where datasets are mounted.
+//! Where datasets are mounted: from a name to its root directory, and from an
+//! outside path to its name.
 
+mod open;
+mod place;
+mod reader;
+#[cfg(feature = "testing")]
+pub(crate) mod simulated;
 pub(crate) mod stat;
+pub(crate) mod system;
+pub(crate) mod table;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, RwLock, mpsc};
+
+use camino::{Utf8Path, Utf8PathBuf};
+use tokio::sync::oneshot;
+
+pub(crate) use self::place::Place;
+use self::reader::Reader;
+pub(crate) use self::reader::{PATIENCE, Reading};
+use self::table::{Mount, Table};
+use crate::names::{DatasetName, Fault, Location, PoolName, Result};
+
+pub(crate) struct Mounts {
+    root: Utf8PathBuf,
+    source: Source,
+    /// What spares an operation from reading the table.
+    verified: RwLock<BTreeMap<(PoolName, DatasetName), Arc<open::Verified>>>,
+}
+
+enum Source {
+    Kernel(Arc<Reader>),
+    /// No table: a dataset is the directory at its usual place.
+    Directories,
+    #[cfg(feature = "testing")]
+    Simulated(Arc<simulated::SimulatedTable>),
+}
+
+impl Mounts {
+    /// `root` must be canonical, as the kernel's paths are.
+    pub(crate) fn new(root: Utf8PathBuf, require_mounts: bool) -> Arc<Self> {
+        let source = match require_mounts {
+            true => Source::Kernel(Reader::new(root.clone())),
+            false => Source::Directories,
+        };
+        Self::with_source(root, source)
+    }
+
+    fn with_source(root: Utf8PathBuf, source: Source) -> Arc<Self> {
+        Arc::new(Self { root, source, verified: RwLock::default() })
+    }
+
+    pub(crate) fn root(&self) -> &Utf8Path {
+        &self.root
+    }
+
+    /// Whether each dataset is a filesystem of its own.
+    pub(crate) fn are_real(&self) -> bool {
+        matches!(self.source, Source::Kernel(_))
+    }
+
+    /// Has the table read soon, so that the audit knows of a filesystem that is
+    /// later unmounted lazily. Does not block.
+    pub(crate) fn refresh(&self) {
+        self.ask(|_| ());
+    }
+
+    /// The absolute path, by the last table read. Does not block.
+    pub(crate) fn real_path(&self, location: &Location) -> Utf8PathBuf {
+        let mut real = self.dataset_directory(location);
+        if let Some(snapshot) = location.snapshot() {
+            real.extend([".zfs", "snapshot", snapshot]);
+        }
+        real.extend(Utf8Path::new(location.relative_path()));
+        real
+    }
+
+    /// Finds what holds an absolute path, without looking the path up.
+    pub(crate) fn locate(
+        self: &Arc<Self>,
+        absolute: &Utf8Path,
+    ) -> impl Future<Output = Result<Place>> + Send + use<> {
+        let (mounts, absolute) = (self.clone(), absolute.to_owned());
+        async move { Place::find(&mounts, mounts.read().await, &absolute) }
+    }
+
+    pub(crate) fn locate_blocking(&self, absolute: &Utf8Path) -> Result<Place> {
+        Place::find(self, self.read_blocking(), absolute)
+    }
+
+    /// The datasets that are mounted at or below a real path. Blocks.
+    pub(crate) fn datasets_below(
+        &self,
+        path: &Utf8Path,
+    ) -> Result<Vec<(PoolName, DatasetName)>, Fault> {
+        let table = self.read_blocking().fresh_or_last()?;
+        let below = table.mounts.iter().filter(|m| m.point.starts_with(path));
+        let owners = below.filter_map(|mount| mount.owner.clone());
+        let mut names: Vec<_> =
+            owners.filter_map(|o| Some((o.pool, o.dataset?))).collect();
+        names.sort();
+        names.dedup();
+        Ok(names)
+    }
+
+    /// Whether a table that is read after this call lists any of the pool.
+    pub(crate) fn is_pool_mounted(
+        &self,
+        pool: PoolName,
+    ) -> impl Future<Output = io::Result<bool>> + Send + use<> {
+        let reading = self.read();
+        async move {
+            let table = reading.await.fresh()?;
+            Ok(table.mounts.iter().any(|mount| mount.is_within(pool, None)))
+        }
+    }
+
+    /// The filesystems that were once seen mounted, and whose device numbers
+    /// have not been seen reused. A lazy unmount leaves them in use.
+    pub(crate) fn remembered(&self) -> Vec<Mount> {
+        match &self.source {
+            // Only Linux can unmount a filesystem and leave it in use.
+            Source::Kernel(reader) if cfg!(target_os = "linux") => {
+                reader.remembered()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Reads the table, waiting for [`PATIENCE`] at most.
+    pub(crate) fn read_blocking(&self) -> Reading {
+        let (reply, reading) = mpsc::channel();
+        self.ask(move |reading| _ = reply.send(reading));
+        reading.recv().expect("every request is answered")
+    }
+
+    fn read(&self) -> impl Future<Output = Reading> + Send + use<> {
+        let (reply, reading) = oneshot::channel();
+        self.ask(move |reading| _ = reply.send(reading));
+        async move { reading.await.expect("every request is answered") }
+    }
+
+    fn ask(&self, reply: impl FnOnce(Reading) + Send + 'static) {
+        match &self.source {
+            Source::Kernel(reader) => reader.ask(Box::new(reply)),
+            _ => reply(Reading { table: self.last_table(), error: None }),
+        }
+    }
+
+    fn last_table(&self) -> Arc<Table> {
+        match &self.source {
+            Source::Kernel(reader) => reader.last_table(),
+            Source::Directories => Arc::default(),
+            #[cfg(feature = "testing")]
+            Source::Simulated(simulated) => simulated.table(),
+        }
+    }
+
+    fn dataset_directory(&self, location: &Location) -> Utf8PathBuf {
+        if location.is_in_global_zone() {
+            return self.root.clone();
+        }
+        let (table, usual) = (self.last_table(), self.usual_place(location));
+        let mut places = table.places(location, &usual);
+        places.next().map_or_else(|| usual.clone(), Utf8Path::to_owned)
+    }
+
+    fn usual_place(&self, location: &Location) -> Utf8PathBuf {
+        location.pool().directory(&self.root).join(location.dataset().as_str())
+    }
+}

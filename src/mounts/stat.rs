@@ -10,6 +10,9 @@ use rustix::path::Arg;
 use crate::names::{FileType, Metadata};
 
 #[cfg(target_os = "linux")]
+const STATX_MNT_ID_UNIQUE: u32 = 0x4000;
+
+#[cfg(target_os = "linux")]
 const SEARCH_ONLY: OFlags = OFlags::PATH;
 #[cfg(not(target_os = "linux"))]
 const SEARCH_ONLY: OFlags = OFlags::from_bits_retain(libc::O_SEARCH as _);
@@ -25,6 +28,8 @@ pub(crate) const SEARCH: OFlags = SEARCH_ONLY
 pub(crate) struct FileId {
     pub(crate) device: u64,
     pub(crate) inode: u64,
+    /// Linux only, where device and inode numbers are soon reused.
+    birth: (i64, u32),
 }
 
 #[derive(Clone, Copy)]
@@ -33,8 +38,6 @@ pub(crate) struct Stat {
     pub(crate) id: FileId,
     /// Linux only: tells a bind mount from its source, which has its device.
     pub(crate) mount_id: u64,
-    /// Linux only, where device, inode and mount numbers are all soon reused.
-    pub(crate) birth: (i64, u32),
 }
 
 #[cfg(target_os = "linux")]
@@ -46,17 +49,19 @@ impl Stat {
     pub(crate) fn at(dir: impl AsFd, name: impl Arg) -> Result<Self, Errno> {
         use fs::StatxFlags as Want;
         let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH;
-        let wanted = Want::BASIC_STATS | Want::MNT_ID | Want::BTIME;
+        // Since Linux 6.8 this gives a mount id that is never reused.
+        let unique = Want::from_bits_retain(STATX_MNT_ID_UNIQUE);
+        let wanted = Want::BASIC_STATS | Want::MNT_ID | unique | Want::BTIME;
         let stat = fs::statx(dir, name, flags, wanted)?;
         let device = fs::makedev(stat.stx_dev_major, stat.stx_dev_minor);
         let times = [stat.stx_atime, stat.stx_mtime, stat.stx_ctime];
         let times = times.map(|time| (time.tv_sec, time.tv_nsec));
+        let birth = (stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec);
         let (mode, owner) = (stat.stx_mode, (stat.stx_uid, stat.stx_gid));
         Ok(Self {
             metadata: metadata(mode.into(), stat.stx_size, owner, times),
-            id: FileId { device, inode: stat.stx_ino },
+            id: FileId { device, inode: stat.stx_ino, birth },
             mount_id: stat.stx_mnt_id,
-            birth: (stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec),
         })
     }
 }
@@ -80,9 +85,12 @@ impl Stat {
         let owner = (stat.st_uid, stat.st_gid);
         Self {
             metadata: metadata(stat.st_mode, stat.st_size as _, owner, times),
-            id: FileId { device: stat.st_dev as _, inode: stat.st_ino as _ },
+            id: FileId {
+                device: stat.st_dev as _,
+                inode: stat.st_ino as _,
+                birth: (0, 0),
+            },
             mount_id: 0,
-            birth: (0, 0),
         }
     }
 }
@@ -90,6 +98,21 @@ impl Stat {
 impl Stat {
     pub(crate) fn shares_mount(&self, other: &Self) -> bool {
         (self.id.device, self.mount_id) == (other.id.device, other.mount_id)
+    }
+}
+
+/// The id by which the mount table lists a file's mount, if it has one.
+pub(super) fn listed_mount_id(file: impl AsFd) -> Option<u64> {
+    cfg_select! {
+        target_os = "linux" => {
+            let wanted = fs::StatxFlags::MNT_ID;
+            let stat = fs::statx(file, c"", AtFlags::EMPTY_PATH, wanted).ok()?;
+            (stat.stx_mask & wanted.bits() != 0).then_some(stat.stx_mnt_id)
+        }
+        _ => {
+            _ = file;
+            None
+        }
     }
 }
 

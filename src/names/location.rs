@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use camino::{Utf8Path, Utf8PathBuf};
+use camino::Utf8PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -228,16 +228,6 @@ impl Location {
             Some(snapshot) => format!("{name}@{snapshot}"),
             None => name,
         }
-    }
-
-    /// The absolute path, given where the pool is mounted.
-    pub(crate) fn real_path(&self, pool_directory: &Utf8Path) -> Utf8PathBuf {
-        let mut real = pool_directory.join(self.dataset().as_str());
-        if let Some(snapshot) = self.snapshot() {
-            real.extend([".zfs", "snapshot", snapshot]);
-        }
-        real.extend(&self.0.path);
-        real
     }
 
     fn append(&self, path: &str) -> Result<String, ErrorKind> {

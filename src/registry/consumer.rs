@@ -141,27 +141,17 @@ impl Consumer {
     /// pools. Until recovery is finished, every adopted pool counts as
     /// managed.
     pub fn locate(&self, absolute: impl AsRef<Utf8Path>) -> Result<Location> {
-        let (absolute, state) = (absolute.as_ref(), self.shared.read());
-        let not_a_disk = || ErrorKind::NotADisk.of("locate", absolute.as_str());
-        if absolute.iter().any(|name| name == "..") {
-            return Err(ErrorKind::PathEscapes.during("locate a path".into()));
-        }
-        let in_root = absolute.strip_prefix(&state.config.root);
-        let pool = PoolName::containing(in_root.map_err(|_| not_a_disk())?);
-        let unmanaged =
-            |kind: ErrorKind| kind.during(format!("locate a path in {pool}"));
-        let located = state
-            .findable(pool)
-            .map_err(unmanaged)
-            .and_then(|disk| disk.locate(absolute));
-        // Most of the root is no dataset of the ramdisk's.
-        located.map_err(|error| match (pool, error.kind()) {
-            (
-                PoolName::Ramdisk,
-                ErrorKind::UnmanagedDisk | ErrorKind::NotMounted,
-            ) => not_a_disk(),
-            _ => error,
-        })
+        let mounts = self.shared.read().mounts.clone();
+        let place = mounts.locate_blocking(absolute.as_ref())?;
+        let state = self.shared.read();
+        let disk =
+            state.findable(place.pool).map_err(|kind| match place.pool {
+                PoolName::Ramdisk => {
+                    ErrorKind::NotADisk.of("locate", absolute.as_ref().as_str())
+                }
+                pool => kind.during(format!("locate a path in {pool}")),
+            })?;
+        place.location(disk.spec.id(), &disk.gate.offered())
     }
 
     /// Like [`locate`](Self::locate), for the name that `zfs` knows a dataset,

@@ -34,7 +34,7 @@ impl State {
             return Ok(());
         }
         let index = current.unwrap_or_else(|| self.add_adoption(spec));
-        self.config.audit.remember_mounts(&self.adoptions[index].disk);
+        self.mounts.refresh();
         self.adoptions[index].was_adopted = true;
         match unwanted_at {
             Some(generation) => {
@@ -108,7 +108,7 @@ impl State {
             info!(disk.log, "dataset is offered"; "dataset" => %name);
             disk.gate.offer(name);
         }
-        self.config.audit.remember_mounts(disk);
+        self.mounts.refresh();
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! The owner's side: intent and facts go in, and proofs and inventory come out.
 
 mod adoption;
-mod audit;
+mod auditing;
 mod config;
 mod consumer;
 mod drain;
@@ -16,7 +16,7 @@ mod status;
 mod table;
 mod watch;
 
-pub use audit::{Audit, AuditReport, UninspectedProcess};
+use crate::audit::{Audit, AuditReport};
 pub use config::RegistryConfig;
 pub use consumer::Consumer;
 pub use errors::{FactError, IntentError, ReleaseError};

@@ -11,6 +11,7 @@ use super::{
     Consumer, DiskStatus, FactError, IntentError, Inventory, InventoryWatch,
     RegistryConfig, Release, Withdrawal,
 };
+use crate::mounts::Mounts;
 use crate::names::{DatasetName, DiskId, DiskSpec, Generation};
 
 /// The record of which disks may be used, and who is using them.
@@ -60,7 +61,18 @@ impl Registry {
             io::Error::new(error.kind(), message)
         })?;
         crate::threads::timer::start()?;
-        Ok(Self(Shared::new(log.new(o!("component" => "disk-lease")), config)))
+        let mounts = Mounts::new(config.root.clone(), config.require_mounts);
+        Self::with_mounts(log, config, mounts)
+    }
+
+    pub(crate) fn with_mounts(
+        log: &Logger,
+        config: RegistryConfig,
+        mounts: Arc<Mounts>,
+    ) -> io::Result<Self> {
+        crate::threads::timer::start()?;
+        let log = log.new(o!("component" => "disk-lease"));
+        Ok(Self(Shared::new(log, config, mounts)))
     }
 
     /// A handle for the consumer that inventory will call `name`. Handles with

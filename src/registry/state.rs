@@ -13,10 +13,12 @@ use super::adoption::{Adoption, Releasing};
 use super::drain::{Drain, Stage};
 use super::intent::Intent;
 use super::{
-    Audit, AuditReport, RegistryConfig, ReleaseCause, ReleaseError, audit,
+    AuditReport, RegistryConfig, ReleaseCause, ReleaseError, auditing,
 };
+use crate::audit::Auditor;
 use crate::count::{Gate, Phase, Progress};
 use crate::io::Disk;
+use crate::mounts::Mounts;
 use crate::names::{DatasetName, DiskId, DiskSpec};
 use crate::sync::{Mutex, RwLock, RwLockReadGuard};
 
@@ -36,6 +38,8 @@ pub(super) struct State {
     shared: Weak<Shared>,
     pub(super) log: Logger,
     pub(super) config: RegistryConfig,
+    pub(super) mounts: Arc<Mounts>,
+    auditor: Arc<Auditor>,
     pub(super) intent: Option<Intent>,
     pub(super) recovered: bool,
     /// Those not yet relinquished, oldest first. Of any that overlap, only the
@@ -53,12 +57,20 @@ pub(super) struct State {
 }
 
 impl Shared {
-    pub(super) fn new(log: Logger, config: RegistryConfig) -> Arc<Self> {
+    pub(super) fn new(
+        log: Logger,
+        config: RegistryConfig,
+        mounts: Arc<Mounts>,
+    ) -> Arc<Self> {
+        let auditor =
+            Arc::new(Auditor::new(config.audit.clone(), mounts.clone()));
         Arc::new_cyclic(|shared| Self {
             state: RwLock::new(State {
                 shared: shared.clone(),
                 log,
                 config,
+                mounts,
+                auditor,
                 intent: None,
                 recovered: false,
                 adoptions: Vec::new(),
@@ -101,11 +113,14 @@ impl State {
                 (None, _) => {}
             });
         let last_wanted = self.intent.as_ref().and_then(|i| i.wanting(&spec));
-        let directory = spec.pool().directory(&self.config.root);
-        let mounts = self.config.require_mounts;
         let adoption = Adoption {
             number: self.next_number(),
-            disk: Arc::new(Disk::new(spec, gate, &self.log, directory, mounts)),
+            disk: Arc::new(Disk::new(
+                spec,
+                gate,
+                &self.log,
+                self.mounts.clone(),
+            )),
             present: false,
             was_adopted: false,
             removed: false,
@@ -143,7 +158,7 @@ impl State {
         disk: &Arc<Disk>,
         dataset: Option<DatasetName>,
     ) -> Arc<Drain> {
-        self.config.audit.remember_mounts(disk);
+        self.mounts.refresh();
         let drain = Arc::new(Drain::new(disk, dataset));
         self.drains.push(drain.clone());
         drain
@@ -196,14 +211,10 @@ impl State {
         for drain in self.drains.clone() {
             let waiting = matches!(*drain.stage(), Stage::Waiting);
             if waiting && self.is_ready(&drain) {
-                if self.config.audit == Audit::Off {
+                if self.auditor.is_off() {
                     self.finish(&drain, AuditReport::Skipped);
                 } else {
-                    audit::start(
-                        self.shared.clone(),
-                        &self.config.audit,
-                        drain,
-                    );
+                    auditing::start(self.shared.clone(), &self.auditor, drain);
                 }
             }
         }

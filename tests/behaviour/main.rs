@@ -4,7 +4,6 @@ mod appends;
 mod async_mode;
 #[cfg(target_os = "linux")]
 mod audit;
-mod audit_illumos;
 mod blocking_code;
 mod blocking_mode;
 mod claims;

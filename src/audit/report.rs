@@ -1,0 +1,115 @@
+//! The audit's public types.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::names::PoolName;
+
+/// Whether to ask the kernel who else uses a disk.
+///
+/// ```
+/// use disk_lease::{Audit, RegistryConfig};
+///
+/// let audit = if cfg!(target_os = "macos") { Audit::Off } else { Audit::Native };
+/// let config = RegistryConfig { audit, ..Default::default() };
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Audit {
+    /// Read `/proc`, on Linux and illumos. Anywhere else this fails, so nothing
+    /// is relinquished until the owner chooses `Off`.
+    Native,
+    /// Trust the count alone. Every proof says so.
+    Off,
+}
+
+/// What the audit behind a proof could see.
+///
+/// ```
+/// # use disk_lease::{AuditReport, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// let proof = sled.expunge(sled.disk_ids()[0]).await.relinquished().await?;
+/// if let AuditReport::Passed { uninspected } = proof.audit() {
+///     uninspected.iter().for_each(|p| println!("could not see into {}", p.pid));
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "result", rename_all = "snake_case")]
+pub enum AuditReport {
+    /// No process that could be inspected was using the disk.
+    Passed {
+        /// The processes that could not be.
+        uninspected: Vec<UninspectedProcess>,
+    },
+    /// The owner turned the audit off.
+    Skipped,
+}
+
+/// A process that the kernel would not show the audit all of, as a rule for
+/// want of permission. See [`AuditReport`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct UninspectedProcess {
+    /// The process.
+    pub pid: u32,
+    /// Its command name, unless that could not be read either.
+    pub command: Option<String>,
+}
+
+/// Something that the audit gave up waiting for. A sick pool is the usual
+/// cause, and need not be the one that is being audited.
+///
+/// ```
+/// use disk_lease::Unanswered;
+///
+/// let stuck = Unanswered::Process { pid: 812, command: Some("cockroach".into()) };
+/// assert_eq!(stuck.to_string(), r#"process 812 ("cockroach")"#);
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Unanswered {
+    /// What a process has open or mapped.
+    Process {
+        /// The process.
+        pid: u32,
+        /// Its command name, unless it could not be read.
+        command: Option<String>,
+    },
+    /// The mount table.
+    MountTable,
+    /// The links to a pool's zvols.
+    Volumes {
+        /// The pool.
+        pool: PoolName,
+    },
+}
+
+impl fmt::Display for AuditReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Skipped => f.write_str("skipped"),
+            Self::Passed { uninspected } => match uninspected.len() {
+                0 => f.write_str("passed"),
+                count => write!(f, "passed with {count} uninspected"),
+            },
+        }
+    }
+}
+
+impl fmt::Display for Unanswered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Process { pid, command: Some(command) } => {
+                write!(f, "process {pid} ({command:?})")
+            }
+            Self::Process { pid, .. } => write!(f, "process {pid}"),
+            Self::MountTable => f.write_str("the mount table"),
+            Self::Volumes { pool } => write!(f, "the list of {pool}'s zvols"),
+        }
+    }
+}

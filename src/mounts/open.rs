@@ -1,0 +1,209 @@
+//! Opening the root of a dataset or snapshot, and never what lies beneath it or
+//! is mounted in its place (invariant 5).
+
+use std::collections::BTreeSet;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+use camino::{Utf8Path, Utf8PathBuf};
+use rustix::fs::{self, CWD, Mode};
+use rustix::io::Errno;
+
+use super::stat::{FileId, SEARCH, Stat, listed_mount_id};
+use super::table::{Mount, Owner};
+use super::{Mounts, Reading, Source};
+use crate::names::{ErrorKind, Fault, Location};
+
+/// Past this many, all are forgotten, so that destroyed datasets do not pile up.
+const MAX_VERIFIED: usize = 16 * 1024;
+/// How often to start again when mounts change under an attempt.
+const ATTEMPTS: usize = 4;
+
+/// The root directory of a dataset or snapshot, open for searching.
+pub(crate) struct Root {
+    pub(crate) fd: OwnedFd,
+    pub(crate) stat: Stat,
+    /// Directories that count as mount points, if the table is simulated.
+    pub(crate) boundaries: Option<Arc<BTreeSet<FileId>>>,
+}
+
+/// A directory that was found to be a dataset's root.
+pub(super) struct Verified {
+    path: Utf8PathBuf,
+    stat: Stat,
+}
+
+impl Mounts {
+    /// Opens the root of the location's dataset or snapshot. Blocks.
+    ///
+    /// No descriptor is kept, so an idle dataset can be unmounted (invariant
+    /// 4).
+    pub(crate) fn open(&self, location: &Location) -> Result<Root, Fault> {
+        let mut root = self.open_dataset(location)?;
+        if let Some(name) = location.snapshot() {
+            root = self.open_snapshot(&root, name, location)?;
+        }
+        #[cfg(feature = "testing")]
+        if let Source::Simulated(simulated) = &self.source {
+            root.boundaries = Some(simulated.boundaries());
+        }
+        Ok(root)
+    }
+
+    fn open_dataset(&self, location: &Location) -> Result<Root, Fault> {
+        if location.is_in_global_zone() {
+            return Root::open(CWD, self.root.as_str());
+        }
+        let key = (location.pool(), location.dataset().clone());
+        let verified = self.verified.read().unwrap().get(&key).cloned();
+        if let Some(Verified { path, stat }) = verified.as_deref()
+            && let Ok(root) = Root::open(CWD, path.as_str())
+            && (root.stat.id, root.stat.mount_id) == (stat.id, stat.mount_id)
+        {
+            return Ok(root);
+        }
+
+        let (root, path) = match self.source {
+            Source::Directories => self.find_directory(location)?,
+            _ => self.find_mount(location)?,
+        };
+        if let Some(path) = path {
+            let mut verified = self.verified.write().unwrap();
+            if verified.len() >= MAX_VERIFIED {
+                verified.clear();
+            }
+            verified.insert(key, Arc::new(Verified { path, stat: root.stat }));
+        }
+        Ok(root)
+    }
+
+    /// Gives the root and its path.
+    fn find_directory(
+        &self,
+        location: &Location,
+    ) -> Result<(Root, Option<Utf8PathBuf>), Fault> {
+        // The pool's directory is the owner's, and may be a symlink.
+        let pool = location.pool().directory(&self.root).join(".");
+        let mut root = Root::open(CWD, pool.as_str())?;
+        for name in location.dataset().as_str().split('/') {
+            root = Root::open(&root.fd, name)?;
+        }
+        Ok((root, Some(self.usual_place(location))))
+    }
+
+    /// Gives the root and, if a fresh table vouches for it, its path.
+    ///
+    /// The table is read while the directory is open, since until then its
+    /// device and mount numbers could pass to another filesystem.
+    fn find_mount(
+        &self,
+        location: &Location,
+    ) -> Result<(Root, Option<Utf8PathBuf>), Fault> {
+        let usual = self.usual_place(location);
+        let mut path = self.dataset_directory(location);
+        let mut tried = Vec::new();
+        loop {
+            let opened = Root::open(CWD, path.as_str());
+            let Reading { table, error } = self.read_blocking();
+            let places: Vec<_> = table.places(location, &usual).collect();
+            let mut fault = Fault::from(ErrorKind::NotMounted);
+            match opened {
+                _ if !places.contains(&path.as_path()) => {}
+                Err(why) => fault = why,
+                Ok(root) => {
+                    let mut mounts = table.mounts.iter();
+                    let mount = mounts.rfind(|m| self.is_at(m, &path, &root));
+                    if let Some(mount) = mount
+                        && mount.is_root_of(location)
+                    {
+                        if error.is_some() {
+                            return Ok((root, None));
+                        } else if !mount.is_named() && mount.is_whole() {
+                            self.remember(mount);
+                        }
+                        return Ok((root, Some(path)));
+                    }
+                }
+            }
+            tried.push(path);
+            let is_untried = |p: &&Utf8Path| tried.iter().all(|t| t != p);
+            match places.into_iter().find(is_untried) {
+                Some(place) => path = place.to_owned(),
+                None => return Err(error.map_or(fault, Fault::from)),
+            }
+        }
+    }
+
+    /// Whether `mount` is the one that was entered by opening `path`.
+    fn is_at(&self, mount: &Mount, path: &Utf8Path, root: &Root) -> bool {
+        mount.point == path
+            && match self.are_real().then(|| listed_mount_id(&root.fd)) {
+                None => true,
+                Some(None) => mount.device == root.stat.id.device,
+                Some(Some(id)) => mount.id == id,
+            }
+    }
+
+    fn open_snapshot(
+        &self,
+        dataset: &Root,
+        name: &str,
+        location: &Location,
+    ) -> Result<Root, Fault> {
+        let control = Root::open(&dataset.fd, ".zfs")?;
+        let snapshots = Root::open(&control.fd, "snapshot")?;
+        // Looking the name up mounts the snapshot. On Linux that gives ELOOP if
+        // it has been destroyed, or once if its last mount is just expiring.
+        for _ in 0..ATTEMPTS {
+            let root = match Root::open(&snapshots.fd, name) {
+                Err(Fault::Io(error))
+                    if Errno::from_io_error(&error) == Some(Errno::LOOP) =>
+                {
+                    continue;
+                }
+                opened => opened?,
+            };
+            if !self.are_real() {
+                return Ok(root);
+            } else if root.stat.id.device != dataset.stat.id.device {
+                let source = location.zfs_name();
+                self.remember(&Mount {
+                    id: listed_mount_id(&root.fd).unwrap_or(0),
+                    device: root.stat.id.device,
+                    owner: Owner::by_source(&source),
+                    source,
+                    ..Mount::default()
+                });
+                return Ok(root);
+            }
+        }
+        Err(ErrorKind::NotMounted.into())
+    }
+
+    fn remember(&self, mount: &Mount) {
+        if let Source::Kernel(reader) = &self.source
+            && reader.remember(mount)
+        {
+            // A read that is under way may still list the number's last user.
+            self.refresh();
+        }
+    }
+}
+
+impl Root {
+    fn open(parent: impl AsFd, path: &str) -> Result<Self, Fault> {
+        let is_symlink =
+            || Stat::at(&parent, path).is_ok_and(|s| s.metadata.is_symlink());
+        match fs::openat(&parent, path, SEARCH, Mode::empty()) {
+            Ok(fd) => Ok(Self { stat: Stat::of(&fd)?, fd, boundaries: None }),
+            // Systems differ in which they give for a symlink not followed.
+            Err(Errno::LOOP | Errno::NOTDIR) if is_symlink() => {
+                Err(ErrorKind::Symlink.into())
+            }
+            Err(Errno::NOENT | Errno::NOTDIR) => {
+                Err(ErrorKind::NotMounted.into())
+            }
+            Err(errno) => Err(errno.into()),
+        }
+    }
+}
