@@ -1,15 +1,15 @@
-//! A sled for tests, behind the `testing` feature.
+//! A sled whose owner is simulated too.
 
 use std::sync::Mutex;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use camino_tempfile::Utf8TempDir;
 use slog::{Discard, Logger, o};
 use uuid::Uuid;
 
+use super::TestPools;
 use crate::{
-    Audit, DatasetName, DiskId, DiskIdentity, DiskSpec, Generation, Registry,
-    RegistryConfig, Release,
+    DatasetName, DiskId, DiskIdentity, DiskSpec, Generation, Location,
+    PoolName, Registry, RegistryConfig, Release,
 };
 
 const U2_DATASETS: [DatasetName; 4] = [
@@ -29,12 +29,14 @@ const M2_DATASETS: [DatasetName; 7] = [
     DatasetName::UPDATE,
 ];
 
-/// Managed disks in a temporary directory, which is removed on drop.
+const RAMDISK_DATASETS: [DatasetName; 2] =
+    [DatasetName::GLOBAL_ZONE, DatasetName::RAMDISK_ZONE];
+
+/// Managed disks on [`TestPools`], which are removed on drop.
 ///
-/// Recovery is finished, each disk offers the datasets that [`DatasetName`] has
-/// constants for, and datasets are plain directories. The rest is as in
-/// production, including the audit on Linux and illumos. Its methods panic on
-/// failure.
+/// Recovery is finished, and each disk has and offers the datasets that
+/// [`DatasetName`] has constants for. The rest is as in production, including
+/// the audit on Linux and illumos. Its methods panic on failure.
 ///
 /// ```
 /// use disk_lease::{DatasetName, testing::TestSled};
@@ -45,6 +47,12 @@ const M2_DATASETS: [DatasetName; 7] = [
 /// let lease = sled.registry().consumer("example").lease(id)?;
 /// lease.disk().dataset(DatasetName::DEBUG)?.join("file")?.write("bytes").await?;
 /// assert!(sled.dataset_dir(id, DatasetName::DEBUG).join("file").exists());
+///
+/// // A nested dataset must be created, and is entered only by name.
+/// sled.create_dataset(id, DatasetName::DEBUG.child("bundle")?);
+/// let debug = lease.disk().dataset(DatasetName::DEBUG)?;
+/// debug.nested("bundle")?.join("file")?.write("bytes").await?;
+/// assert!(debug.join("bundle/file")?.read().await.is_err());
 /// # Ok(()) }
 /// ```
 #[derive(Debug)]
@@ -53,8 +61,7 @@ pub struct TestSled {
     u2_ids: Vec<DiskId>,
     specs: Vec<DiskSpec>,
     intent: Mutex<(Generation, Vec<DiskId>)>,
-    root: Utf8PathBuf,
-    _dir: Utf8TempDir,
+    pools: TestPools,
 }
 
 impl TestSled {
@@ -64,22 +71,15 @@ impl TestSled {
     }
 
     /// Like [`new`](Self::new), with a log and a chance to change the settings.
+    ///
+    /// Turning `require_mounts` on replaces the simulated mount table with the
+    /// kernel's, for tests that mount real filesystems.
     pub async fn with_config(
         u2s: usize,
         log: &Logger,
         configure: impl FnOnce(&mut RegistryConfig),
     ) -> Self {
-        let dir = camino_tempfile::tempdir().expect("a temporary directory");
-        let mut config = RegistryConfig {
-            root: dir.path().to_owned(),
-            require_mounts: false,
-            ..Default::default()
-        };
-        if cfg!(not(any(target_os = "linux", target_os = "illumos"))) {
-            config.audit = Audit::Off;
-        }
-        configure(&mut config);
-        let root = config.root.canonicalize_utf8().expect("the root exists");
+        let pools = TestPools::with_config(configure);
 
         let u2 = |_| {
             DiskSpec::u2(DiskId(Uuid::new_v4()), Uuid::new_v4(), hardware())
@@ -87,26 +87,48 @@ impl TestSled {
         let mut specs: Vec<_> = (0..u2s).map(u2).collect();
         specs.sort_by_key(DiskSpec::id);
         let sled = Self {
-            registry: Registry::new(log, config).expect("the root exists"),
+            registry: pools.registry(log),
             u2_ids: specs.iter().map(DiskSpec::id).collect(),
             specs,
             intent: Mutex::new((Generation(0), Vec::new())),
-            root,
-            _dir: dir,
+            pools,
         };
         sled.change_intent(|wanted| wanted.clone_from(&sled.u2_ids));
-        sled.u2_ids.iter().for_each(|&id| sled.adopt(id, &U2_DATASETS));
+        sled.u2_ids.iter().for_each(|&id| sled.adopt(id));
         sled.registry.finish_recovery();
         sled
     }
 
+    /// Adds a managed disk with chosen ids: a U.2, at the next generation, an
+    /// M.2, or the [ramdisk](DiskSpec::ramdisk), which has the global zone.
+    pub fn add_disk(&mut self, spec: DiskSpec) -> DiskId {
+        let (id, is_u2) = (spec.id(), spec.is_u2());
+        self.specs.push(spec);
+        if is_u2 {
+            self.u2_ids.push(id);
+            self.u2_ids.sort();
+            self.change_intent(|wanted| wanted.push(id));
+        }
+        self.adopt(id);
+        id
+    }
+
     /// Adds a managed M.2.
     pub fn add_m2(&mut self) -> DiskId {
-        let spec = DiskSpec::m2(Uuid::new_v4(), hardware());
-        let id = spec.id();
-        self.specs.push(spec);
-        self.adopt(id, &M2_DATASETS);
-        id
+        self.add_disk(DiskSpec::m2(Uuid::new_v4(), hardware()))
+    }
+
+    /// Creates and mounts a dataset, and gives its root. One that is not nested
+    /// in an offered dataset has still to be offered.
+    pub fn create_dataset(&self, id: DiskId, dataset: DatasetName) -> Location {
+        let root = self.location(id, dataset);
+        self.pools.create(&root.zfs_name()).expect("the dataset is new");
+        root
+    }
+
+    /// The pools, for delegated datasets, snapshots, unmounting and restarts.
+    pub fn pools(&self) -> &TestPools {
+        &self.pools
     }
 
     /// The registry.
@@ -114,7 +136,7 @@ impl TestSled {
         &self.registry
     }
 
-    /// The U.2s that the sled was made with, expunged or not, in order of id.
+    /// The U.2s, expunged or not, in order of id.
     pub fn disk_ids(&self) -> &[DiskId] {
         &self.u2_ids
     }
@@ -127,12 +149,22 @@ impl TestSled {
 
     /// The directory that stands for `/`.
     pub fn root(&self) -> &Utf8Path {
-        &self.root
+        self.pools.root()
     }
 
-    /// The real directory of a dataset, for tests that look behind the API.
+    /// The root of a dataset, whether or not there is one.
+    pub fn location(&self, id: DiskId, dataset: DatasetName) -> Location {
+        Location::new(id, self.spec(id).pool(), dataset)
+    }
+
+    /// The real path of a location, for tests that look behind the API.
+    pub fn real_path(&self, location: &Location) -> Utf8PathBuf {
+        self.pools.real_path(location)
+    }
+
+    /// The real directory of a dataset.
     pub fn dataset_dir(&self, id: DiskId, dataset: DatasetName) -> Utf8PathBuf {
-        self.spec(id).pool().directory(&self.root).join(dataset.as_str())
+        self.real_path(&self.location(id, dataset))
     }
 
     /// Gives the next generation of intent, without `id`.
@@ -141,14 +173,14 @@ impl TestSled {
         self.registry.release(id).expect("the disk is one of this sled's U.2s")
     }
 
-    /// Gives the next generation of intent, with the U.2 `id`, and adopts it
-    /// again.
+    /// Gives the next generation of intent, with the U.2 `id`, and imports and
+    /// adopts it again.
     pub async fn restore(&self, id: DiskId) {
         self.change_intent(|wanted| {
             wanted.retain(|wanted| *wanted != id);
             wanted.push(id);
         });
-        self.adopt(id, &U2_DATASETS);
+        self.adopt(id);
     }
 
     fn change_intent(&self, change: impl FnOnce(&mut Vec<DiskId>)) {
@@ -160,11 +192,23 @@ impl TestSled {
         accepted.expect("only the test sled gives intent");
     }
 
-    fn adopt(&self, id: DiskId, datasets: &[DatasetName]) {
-        self.registry.adopt(self.spec(id)).expect("the disk is distinct");
+    fn adopt(&self, id: DiskId) {
+        let spec = self.spec(id);
+        let datasets: &[_] = match spec.pool() {
+            PoolName::External(_) => &U2_DATASETS,
+            PoolName::Internal(_) => &M2_DATASETS,
+            PoolName::Ramdisk => &RAMDISK_DATASETS,
+        };
+        self.pools.import(spec.pool()).expect("nothing is in the way");
+        self.registry.adopt(spec).expect("the disk is distinct");
         for dataset in datasets {
-            let dir = self.dataset_dir(id, dataset.clone());
-            std::fs::create_dir_all(dir).expect("the root is writable");
+            let root = self.location(id, dataset.clone());
+            if self.pools.config.require_mounts || root.is_in_global_zone() {
+                let dir = self.real_path(&root);
+                std::fs::create_dir_all(dir).expect("the root is writable");
+            } else if self.pools.require(&root.zfs_name()).is_err() {
+                self.create_dataset(id, dataset.clone());
+            }
             let offered = self.registry.offer_dataset(id, dataset.clone());
             offered.expect("no proof of withdrawal is held");
         }
