@@ -67,7 +67,6 @@
 // Each layer depends only on those above it in this list.
 mod sync;
 
-#[allow(dead_code, unused_imports)]
 mod threads;
 
 mod names;

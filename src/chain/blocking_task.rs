@@ -9,18 +9,22 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use super::Lease;
-use crate::io::Order;
-use crate::names::{Error, Result};
+use crate::io::Disk;
+use crate::names::{Error, ErrorKind, Result};
 
 /// The result of a closure given to a `spawn_blocking` method.
 ///
 /// The closure starts without being awaited, and holds a lease of its own until
 /// it returns. Dropping this leaves it running, and discards what it returns.
-/// Awaiting this fails only if the closure was refused after a fence, and
-/// resumes the closure's panic if it panicked.
+/// As with a thread, the runtime's end does not wait for it.
 ///
-/// A disk runs up to 64 closures at once, and queues the rest. They have their
-/// own threads, so one that parks never delays the disk's I/O.
+/// Each closure has a thread to itself, so one that parks delays nothing else.
+///
+/// # Errors
+///
+/// The closure is refused after a fence, and with
+/// [`ErrorKind::TooManyClosures`] if its disk is already running 512. If it
+/// panics, awaiting this resumes the panic.
 ///
 /// ```
 /// # use disk_lease::{DatasetName, testing::TestSled};
@@ -41,21 +45,32 @@ use crate::names::{Error, Result};
 pub struct BlockingTask<T>(Result<oneshot::Receiver<std::thread::Result<T>>>);
 
 impl<T: Send + 'static> BlockingTask<T> {
+    /// Runs `work`, which must own whatever holds the disk for it.
     pub(super) fn spawn(
-        lease: Lease,
-        work: impl FnOnce(&Lease) -> T + Send + 'static,
+        disk: &Disk,
+        work: impl FnOnce() -> T + Send + 'static,
     ) -> Self {
+        let Ok(slot) = disk.closure_slots.clone().try_acquire_owned() else {
+            let action = format!("run a closure on disk {}", disk.spec.id());
+            return Self::refused(ErrorKind::TooManyClosures.during(action));
+        };
         let (sender, receiver) = oneshot::channel();
-        // As in tokio's own `spawn_blocking`, the closure can reach the
-        // runtime.
+        // As in tokio's `spawn_blocking`, the closure can reach the runtime.
         let runtime = Handle::try_current().ok();
-        lease.disk.clone().closures.submit(Order::default(), move || {
+        disk.closures.submit(move || {
             let _context = runtime.as_ref().map(Handle::enter);
-            let result = catch_unwind(AssertUnwindSafe(|| work(&lease)));
-            lease.release();
+            let result = catch_unwind(AssertUnwindSafe(work));
+            drop(slot);
             _ = sender.send(result);
         });
         Self(Ok(receiver))
+    }
+
+    pub(super) fn holding(
+        lease: Lease,
+        work: impl FnOnce(&Lease) -> T + Send + 'static,
+    ) -> Self {
+        Self::spawn(&lease.disk.clone(), move || work(&lease))
     }
 
     pub(super) fn refused(error: Error) -> Self {

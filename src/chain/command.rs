@@ -2,26 +2,24 @@
 
 use std::ffi::OsStr;
 use std::fmt;
-use std::process::{Command, Output, Stdio};
+use std::process::{Output, Stdio};
 
-use camino::Utf8PathBuf;
-
-use super::child::Launch;
+use super::launch::Launch;
+use super::mode::runner;
 use super::{Async, Dataset, LeasedChild, LeasedPath, ManagedDisk, Mode};
 use crate::count::{Hold, Origin, Use, Voucher};
-use crate::io::{Order, path_ops};
-use crate::names::{Location, Result};
+use crate::io::Order;
+use crate::names::{Fault, Location, Result};
 
-/// A [`Command`] that holds each disk it is given until its process is reaped.
+/// A [`Command`](std::process::Command) that runs in a process group of its own,
+/// and holds each disk that it is given until the whole group has gone.
 ///
-/// Start one from [`ManagedDisk::command`]. Like a [`Claim`](crate::Claim), the
-/// hold survives its handle and a fence. Processes that the child leaves behind
-/// are for the audit to find.
+/// Start one from [`ManagedDisk::command`]. The hold survives its handle and a
+/// fence, and covers every dataset below the command's paths. A process that
+/// leaves the group is for the audit to find.
 ///
-/// Before it runs, each leased path is checked as far as it exists: its dataset
-/// is mounted, no symlink or mount point is in the way, and the bytes accepted
-/// for it are written. If it is cancelled during those checks, it does not run.
-/// [`Mode`] explains its methods' return types.
+/// It starts after the bytes accepted on its disks are written, and their
+/// dropped files closed. [`Mode`] explains its methods' return types.
 ///
 /// ```
 /// # use disk_lease::{DatasetName, testing::TestSled};
@@ -36,22 +34,21 @@ use crate::names::{Location, Result};
 /// ```
 #[must_use = "a command does nothing until it is run"]
 pub struct LeasedCommand<'lease, M: Mode = Async> {
-    command: Command,
+    launch: Launch,
     disks: Vec<(ManagedDisk<'lease, M>, Vec<Location>)>,
-    paths: Vec<LeasedPath<'lease, M>>,
+    /// Each with its place among the arguments, or `None` for the directory.
+    paths: Vec<(Option<usize>, LeasedPath<'lease, M>)>,
 }
 
 impl<'lease, M: Mode> LeasedCommand<'lease, M> {
     pub(super) fn new(disk: ManagedDisk<'lease, M>, program: &OsStr) -> Self {
-        let disks = vec![(disk, Vec::new())];
-        let mut command = Command::new(program);
-        command.stdin(Stdio::null());
-        Self { command, disks, paths: Vec::new() }
+        let launch = Launch { program: program.into(), ..Launch::default() };
+        Self { launch, disks: vec![(disk, Vec::new())], paths: Vec::new() }
     }
 
     /// Adds a plain argument.
     pub fn arg(mut self, arg: impl AsRef<OsStr>) -> Self {
-        self.command.arg(arg);
+        self.launch.args.push(arg.as_ref().into());
         self
     }
 
@@ -62,23 +59,19 @@ impl<'lease, M: Mode> LeasedCommand<'lease, M> {
 
     /// Adds the real form of `path`, which may be on another disk.
     pub fn leased_arg(mut self, path: &LeasedPath<'lease, M>) -> Self {
-        let real = self.hold_path(path);
-        self.arg(real)
+        self.paths.push((Some(self.launch.args.len()), path.clone()));
+        self.holding(path).arg("")
     }
 
     /// Adds the name that `zfs` knows `dataset` by. It need not exist yet.
-    ///
-    /// Nothing is written out first, so close your files before a snapshot.
-    pub fn dataset_arg(mut self, dataset: &Dataset<'lease, M>) -> Self {
-        self.hold(dataset.disk(), &dataset.location());
-        self.arg(dataset.location().zfs_name())
+    pub fn dataset_arg(self, dataset: &Dataset<'lease, M>) -> Self {
+        self.holding(&dataset.root()).arg(dataset.location().zfs_name())
     }
 
     /// Sets the working directory.
     pub fn current_dir(mut self, dir: &LeasedPath<'lease, M>) -> Self {
-        let real = self.hold_path(dir);
-        self.command.current_dir(real);
-        self
+        self.paths.push((None, dir.clone()));
+        self.holding(dir)
     }
 
     /// Sets an environment variable.
@@ -87,102 +80,121 @@ impl<'lease, M: Mode> LeasedCommand<'lease, M> {
         key: impl AsRef<OsStr>,
         value: impl AsRef<OsStr>,
     ) -> Self {
-        self.command.env(key, value);
+        self.launch.env.insert(key.as_ref().into(), value.as_ref().into());
         self
     }
 
     /// Starts from an empty environment.
     pub fn env_clear(mut self) -> Self {
-        self.command.env_clear();
+        self.launch.env.clear();
+        self.launch.clears_env = true;
         self
     }
 
     /// Sets standard input, which is otherwise empty.
     pub fn stdin(mut self, stdin: impl Into<Stdio>) -> Self {
-        self.command.stdin(stdin);
+        self.launch.stdio[0] = Some(stdin.into());
         self
     }
 
     /// Sets standard output, for [`spawn`](Self::spawn).
     pub fn stdout(mut self, stdout: impl Into<Stdio>) -> Self {
-        self.command.stdout(stdout);
+        self.launch.stdio[1] = Some(stdout.into());
         self
     }
 
     /// Sets standard error, for [`spawn`](Self::spawn).
     pub fn stderr(mut self, stderr: impl Into<Stdio>) -> Self {
-        self.command.stderr(stderr);
+        self.launch.stdio[2] = Some(stderr.into());
         self
     }
 
-    /// Starts the process.
+    /// Starts the process. If this is cancelled, it does not run or is killed.
+    ///
+    /// # Errors
+    ///
+    /// If the program cannot be started, or one of its paths is refused as by
+    /// [`LeasedPath::with_real_path`].
     #[track_caller]
     pub fn spawn(self) -> M::Output<'lease, LeasedChild<M>> {
+        let log = &self.disks[0].0.lease.disk.log;
         let launch = self.prepare();
-        M::deliver(async { launch.await?.spawn().await })
+        M::deliver(async {
+            LeasedChild::new(launch.await?.spawn(log).await?).map_err(|error| {
+                Fault::from(error).during("use a child's pipes")
+            })
+        })
     }
 
-    /// Runs the process to its end, and collects its output. As in std, an
-    /// unsuccessful exit is not an error.
+    /// Runs the process to its end, and collects its output. As with tokio,
+    /// cancelling this closes the pipes and leaves the process running.
+    ///
+    /// # Errors
+    ///
+    /// As for [`spawn`](Self::spawn). An unsuccessful exit is not an error.
     #[track_caller]
     pub fn output(self) -> M::Output<'lease, Output> {
+        let log = &self.disks[0].0.lease.disk.log;
         let launch =
             self.stdout(Stdio::piped()).stderr(Stdio::piped()).prepare();
-        M::deliver(async { launch.await?.output().await })
+        M::deliver(async { launch.await?.output(log).await })
     }
 
-    fn hold_path(&mut self, path: &LeasedPath<'lease, M>) -> Utf8PathBuf {
-        self.hold(path.disk, &path.location);
-        self.paths.push(path.clone());
-        path.disk.lease.disk.mounts.real_path(&path.location)
-    }
-
-    fn hold(&mut self, disk: ManagedDisk<'lease, M>, place: &Location) {
+    fn holding(mut self, path: &LeasedPath<'lease, M>) -> Self {
         let mut held = self.disks.iter_mut();
-        match held.find(|(held, _)| std::ptr::eq(held.lease, disk.lease)) {
-            Some((_, places)) => places.push(place.clone()),
-            None => self.disks.push((disk, vec![place.clone()])),
+        match held.find(|(held, _)| std::ptr::eq(held.lease, path.disk.lease)) {
+            Some((_, places)) => places.push(path.location()),
+            None => self.disks.push((path.disk, vec![path.location()])),
         }
+        self
     }
 
     #[track_caller]
-    fn prepare(self) -> impl Future<Output = Result<Launch>> + Send + 'lease {
-        let holds = self.take_holds();
+    fn prepare(
+        mut self,
+    ) -> impl Future<Output = Result<Launch>> + Send + 'lease {
+        let program = self.launch.program.to_string_lossy().into_owned();
+        let held = self.take_holds(&program);
         async move {
-            let holds = holds?;
-            for path in self.paths {
-                let check = path_ops::prepare_for_command;
-                path.run("give a command", Order::reads_tree, check).await?;
+            let origin = held?;
+            for (disk, places) in self.disks {
+                let trees = places.iter().map(Order::reads_tree);
+                for order in trees.chain([Order::after_files()]) {
+                    disk.lease.disk.wait_for(runner::<M>(), order).await?;
+                }
             }
-            let log = self.disks[0].0.lease.disk.log.clone();
-            Ok(Launch { command: self.command, holds, log })
+            let mut launch = self.launch;
+            for (index, path) in self.paths {
+                let what = Use::Command { program: program.clone() };
+                let real = path.resolve("give a command", origin.clone(), what);
+                let real = real.await?;
+                launch.holds.extend(real.holds);
+                match index {
+                    Some(index) => launch.args[index] = real.path.into(),
+                    None => launch.current_dir = Some(real.path.into()),
+                }
+            }
+            Ok(launch)
         }
     }
 
     #[track_caller]
-    fn take_holds(&self) -> Result<Vec<Hold>> {
-        let program = self.command.get_program().to_string_lossy();
-        let mut holds = Vec::new();
+    fn take_holds(&mut self, program: &str) -> Result<Origin> {
         for (ManagedDisk { lease, .. }, places) in &self.disks {
-            let (gate, origin) =
-                (&lease.disk.gate, Origin::here(lease.consumer()?));
-            let what = Use::Command { program: program.to_string() };
-            let hold = Hold::take(
-                gate,
-                Voucher::Lease(lease.id),
-                origin,
-                what,
-                places,
-            );
-            holds.push(hold.map_err(|kind| kind.of("run", &program))?);
+            let (gate, voucher) = (&lease.disk.gate, Voucher::Lease(lease.id));
+            let what = Use::Command { program: program.into() };
+            let hold = Hold::take(gate, voucher, lease.origin()?, what, places);
+            self.launch
+                .holds
+                .push(hold.map_err(|kind| kind.of("run", program))?);
         }
-        Ok(holds)
+        self.disks[0].0.lease.origin()
     }
 }
 
 /// Without the arguments, which include real paths.
 impl<M: Mode> fmt::Debug for LeasedCommand<'_, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "LeasedCommand({:?})", self.command.get_program())
+        write!(f, "LeasedCommand({:?})", self.launch.program)
     }
 }

@@ -49,24 +49,35 @@ impl<'lease, M: Mode> Dataset<'lease, M> {
         self.root.clone()
     }
 
-    /// A path in the dataset. See [`Location::join`] for what is refused.
+    /// A path in the dataset.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Location::join`].
     pub fn join(&self, path: impl AsRef<str>) -> Result<LeasedPath<'lease, M>> {
         self.root.join(path)
     }
 
     /// A dataset mounted inside this one, which [`join`](Self::join) cannot
     /// enter.
+    ///
+    /// # Errors
+    ///
+    /// As for [`DatasetName::child`] and [`ManagedDisk::dataset`].
     pub fn nested(&self, name: impl AsRef<str>) -> Result<Self> {
         self.disk().dataset(self.name().child(name)?)
     }
 
     /// The top directory of a snapshot, in which nothing can be changed.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Location::in_snapshot`].
     pub fn snapshot(
         &self,
         name: impl AsRef<str>,
     ) -> Result<LeasedPath<'lease, M>> {
-        let location = self.root.location.in_snapshot(name)?;
-        Ok(LeasedPath::new(self.disk(), location))
+        self.root.in_snapshot(name)
     }
 
     /// Claims the dataset's top directory. See [`PendingClaim`].

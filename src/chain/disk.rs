@@ -10,7 +10,7 @@ use super::{
     Async, Blocking, BlockingTask, Dataset, Lease, LeasedCommand, LeasedPath,
     Mode, Pathless, PendingClaim,
 };
-use crate::count::{Origin, Voucher};
+use crate::count::Voucher;
 use crate::names::{
     DatasetName, DiskId, ErrorKind, Location, PoolName, Result,
 };
@@ -55,7 +55,9 @@ impl<'lease, M: Mode> ManagedDisk<'lease, M> {
 
     /// A dataset that the owner offers, or one nested in it.
     ///
-    /// Fails with [`ErrorKind::NotMounted`] or [`ErrorKind::Withdrawn`]. Each
+    /// # Errors
+    ///
+    /// [`ErrorKind::NotMounted`] or [`ErrorKind::Withdrawn`]. Each
     /// operation checks again, and checks that the dataset really is mounted.
     pub fn dataset(self, name: DatasetName) -> Result<Dataset<'lease, M>> {
         let root = self.lease.disk.root(name);
@@ -63,6 +65,10 @@ impl<'lease, M: Mode> ManagedDisk<'lease, M> {
     }
 
     /// Makes a [`Location`] on this disk usable again.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::WrongDisk`], or as for [`dataset`](Self::dataset).
     pub fn path(self, location: &Location) -> Result<LeasedPath<'lease, M>> {
         let Lease { disk, id } = self.lease;
         if !location.is_on(&disk.spec) {
@@ -75,11 +81,23 @@ impl<'lease, M: Mode> ManagedDisk<'lease, M> {
 
     /// Like [`Consumer::locate`](crate::Consumer::locate) for this disk alone,
     /// and also while it is releasing.
+    ///
+    /// # Errors
+    ///
+    /// As for that method, and [`ErrorKind::WrongDisk`] for another disk's path.
     pub fn locate(
         self,
         absolute: impl AsRef<Utf8Path>,
-    ) -> Result<LeasedPath<'lease, M>> {
-        self.path(&self.lease.disk.locate(absolute.as_ref())?)
+    ) -> M::Output<'lease, LeasedPath<'lease, M>> {
+        let disk = &self.lease.disk;
+        let place = disk.mounts.locate(absolute.as_ref());
+        M::deliver(async move {
+            let place = place.await?;
+            if place.pool != self.pool() {
+                return Err(ErrorKind::WrongDisk.during("locate a path".into()));
+            }
+            self.path(&place.location(self.id(), &disk.gate.offered())?)
+        })
     }
 
     /// Claims a zvol or a dataset delegated to a zone, which has no path and
@@ -93,7 +111,7 @@ impl<'lease, M: Mode> ManagedDisk<'lease, M> {
         self.claim(key.as_ref(), &self.lease.disk.root(name))
     }
 
-    /// A command that holds this disk until its process is reaped.
+    /// A command that holds this disk until its process group has gone.
     pub fn command(
         self,
         program: impl AsRef<OsStr>,
@@ -108,7 +126,7 @@ impl<'lease, M: Mode> ManagedDisk<'lease, M> {
         first: &Location,
     ) -> Result<PendingClaim<Pathless>> {
         let Lease { disk, id } = self.lease;
-        let origin = Origin::here(self.lease.consumer()?);
+        let origin = self.lease.origin()?;
         PendingClaim::take(disk, Voucher::Lease(*id), origin, key, first)
     }
 }
@@ -132,7 +150,7 @@ impl<'lease> ManagedDisk<'lease> {
             Err(fenced) => Err(fenced),
         };
         match lent {
-            Ok(lease) => BlockingTask::spawn(lease, |lease| {
+            Ok(lease) => BlockingTask::holding(lease, |lease| {
                 work(ManagedDisk::new(lease))
             }),
             Err(fenced) => BlockingTask::refused(fenced),

@@ -26,16 +26,24 @@ impl FileAccess for Writable {}
 
 /// An open file, which must be closed or dropped before its [`Lease`] is.
 ///
-/// It has tokio's I/O traits, or in [`Blocking`] mode std's, and needs no
-/// `BufReader` or `BufWriter`. [`Mode`] explains its methods' return types.
+/// It has tokio's I/O traits, or in [`Blocking`] mode std's. [`Mode`] explains
+/// its methods' return types.
 ///
-/// Bytes that a write accepts get written even if the file is then dropped, but
-/// only `flush`, [`sync_all`](Self::sync_all) and [`close`](Self::close) tell
-/// you that they were. After a write fails, so does every later call.
+/// A blocking file is unbuffered, like std's. An async one is like tokio's with
+/// a `BufReader`, and needs no `BufWriter`:
 ///
-/// A read sees every write that this library had accepted when it began, and a
-/// cancelled read that is tried again is the same read. Bytes already read
-/// ahead do not show what another process has written since.
+/// - Bytes that a write accepts get written even if the file is then dropped.
+///   `flush`, [`sync_all`](Self::sync_all) and [`close`](Self::close) tell you
+///   that they were.
+/// - Bytes already read ahead do not show what another process has written
+///   since. A seek, the end of the file, and a write through this library all
+///   cause a fresh read.
+///
+/// # Errors
+///
+/// Calls fail as std's do. After a write or sync fails, so does every later
+/// call, and after a fence they fail with
+/// [`ErrorKind::Fenced`](crate::ErrorKind::Fenced).
 ///
 /// ```
 /// # use disk_lease::{DatasetName, testing::TestSled};
@@ -101,16 +109,27 @@ impl<'lease, A: FileAccess, M: Mode> LeasedFile<'lease, A, M> {
         M::deliver(async { self.handle.close().await })
     }
 
-    /// Gives the file a lease of its own. Fails only after a fence.
+    /// Gives the file a lease of its own.
+    ///
+    /// # Errors
+    ///
+    /// Only after a fence.
     #[track_caller]
     pub fn into_owned(self) -> Result<OwnedFile<A, M>> {
-        let Self { mut handle, lease: _borrow, state } = self;
+        let Self { handle, lease: _borrow, state } = self;
+        let handle = handle.closed_by_pool();
         let (disk, id) = handle.lend()?;
         Ok(OwnedFile { handle, lease: Lease { disk, id }, state })
     }
 }
 
-impl<A: FileAccess> LeasedFile<'_, A> {
+impl<'lease, A: FileAccess> LeasedFile<'lease, A> {
+    /// This file in [`Blocking`] mode, at the same position, for a thread that
+    /// may block.
+    pub fn into_blocking(self) -> LeasedFile<'lease, A, Blocking> {
+        LeasedFile::new(self.handle)
+    }
+
     /// Runs `work` with this file in [`Blocking`] mode, at the same position.
     /// See [`BlockingTask`].
     #[track_caller]
@@ -153,13 +172,19 @@ impl<A: FileAccess, M: Mode> OwnedFile<A, M> {
 }
 
 impl<A: FileAccess> OwnedFile<A> {
+    /// Like [`LeasedFile::into_blocking`].
+    pub fn into_blocking(self) -> OwnedFile<A, Blocking> {
+        let handle = self.handle.run_by(runner::<Blocking>()).closed_by_pool();
+        OwnedFile { handle, lease: self.lease, state: PhantomData }
+    }
+
     /// Like [`LeasedFile::spawn_blocking`].
     pub fn spawn_blocking<T: Send + 'static>(
         self,
         work: impl FnOnce(LeasedFile<'_, A, Blocking>) -> T + Send + 'static,
     ) -> BlockingTask<T> {
         let Self { handle, lease, .. } = self;
-        BlockingTask::spawn(lease, |_| work(LeasedFile::new(handle)))
+        BlockingTask::holding(lease, |_| work(LeasedFile::new(handle)))
     }
 }
 

@@ -1,7 +1,10 @@
 //! The I/O that every kind of file has, forwarded to its handle.
 
 use std::fmt;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::fs::{File, FileTimes, Permissions};
+use std::future::poll_fn;
+use std::io::{self, IoSlice, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -12,8 +15,9 @@ use super::{
     Async, Blocking, FileAccess, LeasedFile, Mode, OwnedFile, StagedFile,
     Writable,
 };
-use crate::io::Metadata;
-use crate::names::{Location, Result};
+use crate::io::{FileHandle, FileJob, OpenFile};
+use crate::mounts::stat::Stat;
+use crate::names::{Location, Metadata, Result};
 
 /// Buffered calls are always ready, so they must count against the task's
 /// budget, or a busy stream would never yield to the runtime.
@@ -27,6 +31,15 @@ fn cooperatively<T>(
     Poll::Ready(result.map_err(Into::into))
 }
 
+/// Runs `work` in the file's turn.
+fn run<M: Mode, T: Send + 'static>(
+    handle: &FileHandle,
+    job: FileJob,
+    work: impl Fn(&OpenFile) -> Result<T> + Send + 'static,
+) -> M::Output<'_, T> {
+    M::deliver(async move { handle.start(job, work).await })
+}
+
 /// `$file<$($param,)* M>` is readable, and has its handle at `$handle`.
 macro_rules! readable {
     ($file:ident<$($param:tt),*> $(where $access:ident)?, $($handle:ident).+) => {
@@ -38,8 +51,39 @@ macro_rules! readable {
 
             /// The file's metadata, counting the bytes accepted so far.
             pub fn metadata(&self) -> M::Output<'_, Metadata> {
-                let handle = &self.$($handle).+;
-                M::deliver(async { handle.start(|file| file.metadata()).await })
+                run::<M, _>(&self.$($handle).+, FileJob::Read, |file| {
+                    file.call("stat", |file| Ok(Stat::of(file)?.metadata))
+                })
+            }
+
+            /// Writes out what was accepted, and makes the file durable.
+            pub fn sync_all(&self) -> M::Output<'_, ()> {
+                run::<M, _>(&self.$($handle).+, FileJob::Read, |file| {
+                    file.sync(File::sync_all)
+                })
+            }
+
+            /// Like [`sync_all`](Self::sync_all), and may leave out its times.
+            pub fn sync_data(&self) -> M::Output<'_, ()> {
+                run::<M, _>(&self.$($handle).+, FileJob::Read, |file| {
+                    file.sync(File::sync_data)
+                })
+            }
+
+            /// Sets the file's permission bits, such as `0o600`.
+            pub fn set_permissions(&self, mode: u32) -> M::Output<'_, ()> {
+                run::<M, _>(&self.$($handle).+, FileJob::Change, move |file| {
+                    file.call("set the permissions of", |file| {
+                        file.set_permissions(Permissions::from_mode(mode))
+                    })
+                })
+            }
+
+            /// Sets the file's times, after the bytes accepted so far.
+            pub fn set_times(&self, times: FileTimes) -> M::Output<'_, ()> {
+                run::<M, _>(&self.$($handle).+, FileJob::Change, move |file| {
+                    file.call("set the times of", |file| file.set_times(times))
+                })
             }
         }
 
@@ -75,7 +119,7 @@ macro_rules! readable {
         impl<$($access: FileAccess)?> Read for $file<$($param,)* Blocking> {
             fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
                 let mut out = ReadBuf::new(out);
-                block_on(|cx| self.$($handle).+.poll_read(cx, &mut out))?;
+                block_on(poll_fn(|cx| self.$($handle).+.poll_read(cx, &mut out)))?;
                 Ok(out.filled().len())
             }
         }
@@ -83,7 +127,7 @@ macro_rules! readable {
         impl<$($access: FileAccess)?> Seek for $file<$($param,)* Blocking> {
             fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
                 self.$($handle).+.start_seek(to)?;
-                Ok(block_on(|cx| self.$($handle).+.poll_position(cx))?)
+                Ok(block_on(poll_fn(|cx| self.$($handle).+.poll_position(cx)))?)
             }
         }
     };
@@ -93,24 +137,37 @@ macro_rules! readable {
 macro_rules! writable {
     ($file:ident<$($param:tt),*>, $($handle:ident).+) => {
         impl<M: Mode> $file<$($param,)* M> {
-            /// Writes out what was accepted, and makes it durable.
-            pub fn sync_all(&self) -> M::Output<'_, ()> {
-                let handle = &self.$($handle).+;
-                M::deliver(async { handle.start(|file| file.sync()).await })
+            /// Shortens the file, or extends it with zeros. The position stays.
+            pub fn set_len(&self, len: u64) -> M::Output<'_, ()> {
+                run::<M, _>(&self.$($handle).+, FileJob::Change, move |file| {
+                    file.set_len(len)
+                })
             }
         }
 
         impl AsyncWrite for $file<$($param,)* Async> {
             fn poll_write(
-                mut self: Pin<&mut Self>,
+                self: Pin<&mut Self>,
                 cx: &mut Context<'_>,
                 bytes: &[u8],
             ) -> Poll<io::Result<usize>> {
-                cooperatively(cx, |cx| self.$($handle).+.poll_write(cx, bytes))
+                self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+            }
+
+            fn poll_write_vectored(
+                mut self: Pin<&mut Self>,
+                cx: &mut Context<'_>,
+                pieces: &[IoSlice<'_>],
+            ) -> Poll<io::Result<usize>> {
+                cooperatively(cx, |cx| self.$($handle).+.poll_write(cx, pieces))
+            }
+
+            fn is_write_vectored(&self) -> bool {
+                true
             }
 
             fn poll_flush(
-                mut self: Pin<&mut Self>,
+                self: Pin<&mut Self>,
                 cx: &mut Context<'_>,
             ) -> Poll<io::Result<()>> {
                 cooperatively(cx, |cx| self.$($handle).+.poll_flush(cx))
@@ -126,11 +183,15 @@ macro_rules! writable {
 
         impl Write for $file<$($param,)* Blocking> {
             fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-                Ok(block_on(|cx| self.$($handle).+.poll_write(cx, bytes))?)
+                self.write_vectored(&[IoSlice::new(bytes)])
+            }
+
+            fn write_vectored(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
+                Ok(block_on(poll_fn(|cx| self.$($handle).+.poll_write(cx, pieces)))?)
             }
 
             fn flush(&mut self) -> io::Result<()> {
-                Ok(block_on(|cx| self.$($handle).+.poll_flush(cx))?)
+                Ok(block_on(poll_fn(|cx| self.$($handle).+.poll_flush(cx)))?)
             }
         }
     };

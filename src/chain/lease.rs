@@ -122,6 +122,12 @@ impl Lease {
     /// leases lent on and claims keep the disk held under their own names.
     pub fn release(self) {}
 
+    /// The caller, as a new holder under this lease's consumer.
+    #[track_caller]
+    pub(super) fn origin(&self) -> Result<Origin> {
+        Ok(Origin::here(self.consumer()?))
+    }
+
     /// The consumer's name. Fails once the lease is fenced.
     pub(super) fn consumer(&self) -> Result<Arc<str>> {
         let action = || format!("use disk {}", self.disk_id());

@@ -3,15 +3,14 @@
 use std::fmt;
 
 use super::{Async, LeasedPath, ManagedDisk, Mode};
-use crate::io::Metadata;
 use crate::io::tree::{Entry, Listing};
-use crate::names::Result;
+use crate::names::{Metadata, Result};
 
 /// The entries of a directory or tree, with siblings in no particular order.
 ///
 /// They have all been read already, so this is a plain iterator in both modes
 /// and keeps nothing open. An entry that could not be read, or whose name is
-/// not UTF-8, is an `Err` among the rest.
+/// not UTF-8, is an `Err` among the rest. There are at most four million.
 ///
 /// ```
 /// # use disk_lease::{DatasetName, testing::TestSled};

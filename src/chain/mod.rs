@@ -8,11 +8,14 @@ mod dataset;
 mod disk;
 mod file;
 mod file_io;
+mod launch;
 mod lease;
 mod listing;
 mod mode;
 mod path;
 mod path_io;
+mod process_group;
+mod real_path;
 mod staged;
 
 pub use blocking_task::BlockingTask;

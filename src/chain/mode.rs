@@ -5,6 +5,7 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
+use super::child::Pipe;
 use super::sealed::Sealed;
 use crate::io::Runner;
 use crate::names::Result;
@@ -17,6 +18,13 @@ use crate::names::Result;
 pub trait Mode: Sealed + Copy + Send + Sync + Unpin + 'static {
     /// [`Op<'lease, T>`], or [`Result<T>`].
     type Output<'lease, T: 'lease>;
+
+    /// A child's standard input: tokio's `ChildStdin`, or std's.
+    type Stdin: Pipe;
+    /// A child's standard output.
+    type Stdout: Pipe;
+    /// A child's standard error.
+    type Stderr: Pipe;
 
     #[doc(hidden)]
     const BLOCKS: bool;
@@ -44,6 +52,9 @@ impl Sealed for Blocking {}
 
 impl Mode for Async {
     type Output<'lease, T: 'lease> = Op<'lease, T>;
+    type Stdin = tokio::process::ChildStdin;
+    type Stdout = tokio::process::ChildStdout;
+    type Stderr = tokio::process::ChildStderr;
     const BLOCKS: bool = false;
 
     fn deliver<'lease, T: 'lease>(
@@ -55,21 +66,24 @@ impl Mode for Async {
 
 impl Mode for Blocking {
     type Output<'lease, T: 'lease> = Result<T>;
+    type Stdin = std::process::ChildStdin;
+    type Stdout = std::process::ChildStdout;
+    type Stderr = std::process::ChildStderr;
     const BLOCKS: bool = true;
 
     fn deliver<'lease, T: 'lease>(
         work: impl Future<Output = Result<T>> + Send + 'lease,
     ) -> Result<T> {
-        let mut work = pin!(tokio::task::coop::unconstrained(work));
-        block_on(|cx| work.as_mut().poll(cx))
+        block_on(work)
     }
 }
 
-/// Blocking callers run their own jobs, and wait only for a child process or a
-/// full write queue, so the first try needs no waker.
-pub(super) fn block_on<T>(
-    mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
-) -> T {
+/// Blocking callers run their own jobs, and seldom wait for another thread's,
+/// so the first try needs no waker.
+pub(super) fn block_on<T>(work: impl Future<Output = T>) -> T {
+    // This may be a runtime's thread, to which nothing here can yield.
+    let mut work = pin!(tokio::task::coop::unconstrained(work));
+    let mut poll = |cx: &mut Context<'_>| work.as_mut().poll(cx);
     if let Poll::Ready(result) = poll(&mut Context::from_waker(Waker::noop())) {
         return result;
     }
@@ -101,7 +115,7 @@ pub(super) fn runner<M: Mode>() -> Runner {
 /// The operation starts when it is first polled. After that, dropping the
 /// future does not stop it: it holds the disk until it ends, and if it fails
 /// the failure is logged. If it changes its path, later operations there wait
-/// for it, though a file that is already open does not.
+/// for it, and so do files that are already open.
 #[must_use = "an operation does nothing until it is awaited"]
 pub struct Op<'lease, T>(
     Pin<Box<dyn Future<Output = Result<T>> + Send + 'lease>>,

@@ -4,7 +4,9 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use super::{Async, Blocking, BlockingTask, ManagedDisk, Mode, PendingClaim};
+use super::{
+    Async, Blocking, BlockingTask, Dataset, ManagedDisk, Mode, PendingClaim,
+};
 use crate::names::{Location, Result};
 
 /// A path in a dataset, for as long as its disk's [`Lease`](crate::Lease)
@@ -12,17 +14,31 @@ use crate::names::{Location, Result};
 ///
 /// Its operations are those of [`std::fs`], with these differences:
 ///
-/// - None follows a symlink or crosses a mount point, and only regular files
-///   open.
+/// - None follows a symlink, except [`canonicalize`](Self::canonicalize), or
+///   crosses a mount point, and only regular files open.
 /// - None reaches the directory beneath its dataset if that is not mounted.
-/// - A path below a withdrawn nested dataset is refused.
 /// - Each sees the bytes that any open file has accepted for the path.
 /// - It converts to no plain path. Keep a [`location`](Self::location), run a
-///   [`command`](ManagedDisk::command), or take a [`claim`](Self::claim).
+///   [`command`](ManagedDisk::command), take a [`claim`](Self::claim), or lend
+///   it to old code [`with_real_path`](Self::with_real_path).
 ///
 /// A return type of `M::Output<'_, T>` is a future of `Result<T>`, or in
 /// [`Blocking`] mode the `Result<T>` itself. See [`Op`](crate::Op) for cancel
 /// safety.
+///
+/// # Errors
+///
+/// Each operation fails as its namesake in std does, and also:
+///
+/// | If | With |
+/// |---|---|
+/// | The lease was fenced | [`Fenced`](crate::ErrorKind::Fenced) |
+/// | The dataset, or a nested one on the way, is withdrawn | [`Withdrawn`](crate::ErrorKind::Withdrawn) |
+/// | The dataset or snapshot is not mounted | [`NotMounted`](crate::ErrorKind::NotMounted) |
+/// | A link or mount is in the way | [`Symlink`](crate::ErrorKind::Symlink), [`MountPoint`](crate::ErrorKind::MountPoint) |
+/// | It would open a special file | [`Fifo`](crate::ErrorKind::Fifo), [`Device`](crate::ErrorKind::Device), [`Socket`](crate::ErrorKind::Socket) |
+/// | It would remove or replace the dataset's root | [`DatasetRoot`](crate::ErrorKind::DatasetRoot) |
+/// | It would change a snapshot | `EROFS` |
 ///
 /// ```
 /// # use disk_lease::{DatasetName, testing::TestSled};
@@ -40,6 +56,7 @@ use crate::names::{Location, Result};
 pub struct LeasedPath<'lease, M: Mode = Async> {
     pub(super) disk: ManagedDisk<'lease, M>,
     pub(super) location: Location,
+    pub(super) creation_mode: Option<u32>,
 }
 
 impl<'lease, M: Mode> LeasedPath<'lease, M> {
@@ -47,7 +64,7 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
         disk: ManagedDisk<'lease, M>,
         location: Location,
     ) -> Self {
-        Self { disk, location }
+        Self { disk, location, creation_mode: None }
     }
 
     /// The disk that the path is on.
@@ -55,14 +72,60 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
         self.disk
     }
 
+    /// The dataset that the path is in, or is in a snapshot of.
+    pub fn dataset(&self) -> Dataset<'lease, M> {
+        let root = self.disk.lease.disk.root(self.location.dataset().clone());
+        Dataset::new(Self::new(self.disk, root))
+    }
+
     /// The inert form of the path, which can outlive the lease.
     pub fn location(&self) -> Location {
         self.location.clone()
     }
 
-    /// Appends a relative path. See [`Location::join`] for what is refused.
+    /// Appends a relative path.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Location::join`].
     pub fn join(&self, path: impl AsRef<str>) -> Result<Self> {
         Ok(Self::new(self.disk, self.location.join(path)?))
+    }
+
+    /// Replaces the last component.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Location::with_file_name`].
+    pub fn with_file_name(&self, name: impl AsRef<str>) -> Result<Self> {
+        Ok(Self::new(self.disk, self.location.with_file_name(name)?))
+    }
+
+    /// Replaces the last component's extension.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Location::with_extension`].
+    pub fn with_extension(&self, extension: impl AsRef<str>) -> Result<Self> {
+        Ok(Self::new(self.disk, self.location.with_extension(extension)?))
+    }
+
+    /// The same path in a snapshot of its dataset.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Location::in_snapshot`].
+    pub fn in_snapshot(&self, name: impl AsRef<str>) -> Result<Self> {
+        Ok(Self::new(self.disk, self.location.in_snapshot(name)?))
+    }
+
+    /// This path, with the permission bits that anything created through it
+    /// has from its first moment, less the umask.
+    ///
+    /// As in std, opening or writing a file that exists leaves its bits. A
+    /// replacement or a copy gets these ones exactly.
+    pub fn with_mode(&self, mode: u32) -> Self {
+        Self { creation_mode: Some(mode), ..self.clone() }
     }
 
     /// The enclosing directory, or `None` at the dataset's root.
@@ -75,6 +138,16 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
         self.location.file_name()
     }
 
+    /// The last component without its extension.
+    pub fn file_stem(&self) -> Option<&str> {
+        self.location.file_stem()
+    }
+
+    /// The last component's extension.
+    pub fn extension(&self) -> Option<&str> {
+        self.location.extension()
+    }
+
     /// The path from the dataset's root, which is empty at the root.
     pub fn relative_path(&self) -> &str {
         self.location.relative_path()
@@ -82,7 +155,7 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
 
     /// The path from `base`, or `None` if this is not within `base`.
     pub fn strip_prefix(&self, base: &LeasedPath<'_, M>) -> Option<&str> {
-        self.location.is_within(&base.location).then(|| {
+        self.location.starts_with(&base.location).then(|| {
             let rest = &self.relative_path()[base.relative_path().len()..];
             rest.trim_start_matches('/')
         })
@@ -100,7 +173,8 @@ impl<'lease> LeasedPath<'lease> {
     ///
     /// From async code, use [`spawn_blocking`](Self::spawn_blocking).
     pub fn blocking(&self) -> LeasedPath<'lease, Blocking> {
-        LeasedPath::new(self.disk.blocking(), self.location())
+        let Self { disk, location, creation_mode } = self.clone();
+        LeasedPath { disk: disk.blocking(), location, creation_mode }
     }
 
     /// Runs `work` with this path in [`Blocking`] mode. See [`BlockingTask`].
@@ -109,8 +183,10 @@ impl<'lease> LeasedPath<'lease> {
         &self,
         work: impl FnOnce(LeasedPath<'_, Blocking>) -> T + Send + 'static,
     ) -> BlockingTask<T> {
-        let location = self.location();
-        self.disk.spawn_blocking(|disk| work(LeasedPath::new(disk, location)))
+        let Self { disk, location, creation_mode } = self.clone();
+        disk.spawn_blocking(move |disk| {
+            work(LeasedPath { disk, location, creation_mode })
+        })
     }
 }
 

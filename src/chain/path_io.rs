@@ -2,71 +2,57 @@
 
 use std::sync::Arc;
 
+use camino::Utf8PathBuf;
+
 use super::mode::runner;
 use super::{
     FileAccess, LeasedFile, LeasedPath, Mode, ReadDir, ReadOnly, StagedFile,
     Writable,
 };
-use crate::io::path_ops::{self, Open};
-use crate::io::{Access, FileHandle, Metadata, Order, copy, staging, tree};
-use crate::names::{ErrorKind, Fault, Location, Result};
+use crate::io::content::{self, Open};
+use crate::io::{
+    Access, FileHandle, Order, Permit, copy, entries, links, staging, tree,
+};
+use crate::names::{Error, ErrorKind, Fault, Location, Metadata, Result};
 
 /// Whole files.
 impl<'lease, M: Mode> LeasedPath<'lease, M> {
     /// Reads the whole file.
     pub fn read(&self) -> M::Output<'lease, Vec<u8>> {
-        M::deliver(self.run("read", Order::reads, path_ops::read))
+        M::deliver(self.run("read", Order::reads, content::read))
     }
 
     /// Reads the whole file, which must be UTF-8.
     pub fn read_to_string(&self) -> M::Output<'lease, String> {
-        M::deliver(self.run("read", Order::reads, path_ops::read_to_string))
+        M::deliver(self.run("read", Order::reads, content::read_to_string))
     }
 
     /// Creates or truncates the file, and writes `bytes`.
     ///
     /// This is neither atomic nor durable; [`replace`](Self::replace) is both.
     pub fn write(&self, bytes: impl AsRef<[u8]>) -> M::Output<'lease, ()> {
-        if M::BLOCKS {
-            // No other thread is involved, so the bytes need no copy.
-            let written = self.admit("write").and_then(|access| {
-                access.change_here(|to| path_ops::write(to, bytes.as_ref()))
-            });
-            return M::deliver(std::future::ready(written));
-        }
-        let bytes = bytes.as_ref().to_vec();
-        let write = move |to: &Access| path_ops::write(to, &bytes);
-        M::deliver(self.run("write", Order::changes, write))
+        self.store("write", Order::writes, bytes.as_ref(), content::write)
     }
 
     /// Replaces the file with `bytes`, atomically and durably: a
     /// [`stage`](Self::stage), write and commit in one call.
     pub fn replace(&self, bytes: impl AsRef<[u8]>) -> M::Output<'lease, ()> {
-        let bytes = bytes.as_ref().to_vec();
-        let replace = move |to: &Access| staging::replace(to, &bytes);
-        M::deliver(self.run("replace", Order::changes, replace))
+        self.store("replace", Order::unlinks, bytes.as_ref(), staging::replace)
     }
 
-    /// Copies the file's content and permissions to `to`, which may be on
-    /// another disk, and gives the number of bytes.
+    /// Copies the file's content and permissions to `to`, and gives the number
+    /// of bytes.
     ///
-    /// Unlike other operations, a copy may stop partway if it is cancelled.
+    /// A copy to another disk stops if it is cancelled, as `tokio::io::copy`
+    /// does, so that a hung disk cannot hold a healthy one.
+    ///
+    /// # Errors
+    ///
+    /// Also [`ErrorKind::SameFile`], where std would empty the file.
     pub fn copy(&self, to: &LeasedPath<'lease, M>) -> M::Output<'lease, u64> {
         let (from, to) = (self.clone(), to.clone());
         M::deliver(async move {
-            let disk = &from.disk.lease.disk;
-            let (rest, source) = if Arc::ptr_eq(disk, &to.disk.lease.disk) {
-                let (from, to) =
-                    (from.admit("copy from")?, to.admit("copy to")?);
-                copy::start_on(disk, runner::<M>(), from, to).await?
-            } else {
-                let (head, source) = from
-                    .run("copy from", Order::reads, copy::read_head)
-                    .await?;
-                let write = |to: &Access| copy::write_head(to, head);
-                (to.run("copy to", Order::changes, write).await?, source)
-            };
-            rest.finish(source, runner::<M>()).await
+            from.copy_to(&to).await.map_err(from.naming_both("copy", &to))
         })
     }
 }
@@ -75,7 +61,7 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
 impl<'lease, M: Mode> LeasedPath<'lease, M> {
     /// Opens the file for reading.
     pub fn open(&self) -> M::Output<'lease, LeasedFile<'lease, ReadOnly, M>> {
-        self.file("open", Order::reads, |at| path_ops::open(at, Open::Read))
+        self.file("open", Order::reads, |at| content::open(at, Open::Read))
     }
 
     /// Opens a file that exists, for reading and writing.
@@ -83,15 +69,13 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
         &self,
     ) -> M::Output<'lease, LeasedFile<'lease, Writable, M>> {
         self.file("open", Order::changes, |at| {
-            path_ops::open(at, Open::ReadWrite)
+            content::open(at, Open::ReadWrite)
         })
     }
 
     /// Creates or truncates the file.
     pub fn create(&self) -> M::Output<'lease, LeasedFile<'lease, Writable, M>> {
-        self.file("create", Order::changes, |at| {
-            path_ops::open(at, Open::Create)
-        })
+        self.file("create", Order::writes, |at| content::open(at, Open::Create))
     }
 
     /// Creates the file, which must not exist.
@@ -99,16 +83,14 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
         &self,
     ) -> M::Output<'lease, LeasedFile<'lease, Writable, M>> {
         self.file("create", Order::changes, |at| {
-            path_ops::open(at, Open::CreateNew)
+            content::open(at, Open::CreateNew)
         })
     }
 
     /// Opens or creates the file, so that every write goes to its end.
-    ///
-    /// After a write, the position is wherever the file ends when you next read
-    /// or seek.
+    /// A write of up to 2 MiB is never split.
     pub fn append(&self) -> M::Output<'lease, LeasedFile<'lease, Writable, M>> {
-        self.file("open", Order::changes, |at| path_ops::open(at, Open::Append))
+        self.file("open", Order::changes, |at| content::open(at, Open::Append))
     }
 
     /// Creates a file in this directory that has no name, and so is gone once
@@ -118,7 +100,7 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
     ) -> M::Output<'lease, LeasedFile<'lease, Writable, M>> {
         self.file(
             "create a temporary file in",
-            Order::changes_temporaries,
+            staging::changes_temporaries,
             staging::tempfile,
         )
     }
@@ -136,7 +118,7 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
     pub fn sweep_staged(&self) -> M::Output<'lease, usize> {
         M::deliver(self.run(
             "sweep",
-            Order::changes_temporaries,
+            staging::changes_temporaries,
             staging::sweep,
         ))
     }
@@ -146,13 +128,35 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
 impl<'lease, M: Mode> LeasedPath<'lease, M> {
     /// Like [`std::fs::symlink_metadata`].
     pub fn metadata(&self) -> M::Output<'lease, Metadata> {
-        M::deliver(self.run("stat", Order::reads, path_ops::metadata))
+        M::deliver(self.run("stat", Order::reads, entries::metadata))
     }
 
     /// Whether anything, even a broken symlink, has this name. A dataset that
     /// is not mounted is an error.
     pub fn try_exists(&self) -> M::Output<'lease, bool> {
-        M::deliver(self.run("stat", Order::reads, path_ops::try_exists))
+        M::deliver(self.run("stat", Order::reads, entries::try_exists))
+    }
+
+    /// The target of the symlink, as it is stored.
+    pub fn read_link(&self) -> M::Output<'lease, Utf8PathBuf> {
+        M::deliver(self.run("read the link", Order::reads, links::read_link))
+    }
+
+    /// The path that this leads to once its symlinks are followed.
+    ///
+    /// # Errors
+    ///
+    /// Also [`ErrorKind::PathEscapes`] for a link that leaves the dataset.
+    pub fn canonicalize(&self) -> M::Output<'lease, Self> {
+        let found = self.run("resolve", Order::reads, links::canonicalize);
+        let disk = self.disk;
+        M::deliver(async move { Ok(Self::new(disk, found.await?)) })
+    }
+
+    /// Sets the permission bits, such as `0o600`.
+    pub fn set_permissions(&self, mode: u32) -> M::Output<'lease, ()> {
+        let set = move |at: Access<'_>| entries::set_permissions(at, mode);
+        M::deliver(self.run("set the permissions of", Order::changes, set))
     }
 
     /// Lists the directory, with metadata. See [`ReadDir`].
@@ -162,96 +166,157 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
 
     /// Lists everything below the directory, each directory before its content.
     /// Symlinks and mount points are listed, and not entered.
+    ///
+    /// # Errors
+    ///
+    /// Also [`ErrorKind::TooManyEntries`].
     pub fn walk(&self) -> M::Output<'lease, ReadDir<'lease, M>> {
         self.list(true)
     }
 
     /// Creates the directory.
     pub fn create_dir(&self) -> M::Output<'lease, ()> {
-        M::deliver(self.run("create", Order::changes, path_ops::create_dir))
+        M::deliver(self.run("create", Order::changes, entries::create_dir))
     }
 
     /// Creates the directory and any that are missing above it in the dataset.
     pub fn create_dir_all(&self) -> M::Output<'lease, ()> {
-        M::deliver(self.run("create", Order::changes, path_ops::create_dir_all))
+        M::deliver(self.run(
+            "create",
+            Order::creates_all,
+            entries::create_dir_all,
+        ))
     }
 
     /// Makes the directory's entries durable.
     pub fn sync_dir(&self) -> M::Output<'lease, ()> {
-        M::deliver(self.run("sync", Order::reads_tree, path_ops::sync_dir))
+        M::deliver(self.run("sync", Order::reads_tree, entries::sync_dir))
     }
 
     /// Removes a file, or a symlink or special file itself.
     pub fn remove_file(&self) -> M::Output<'lease, ()> {
-        M::deliver(self.run("remove", Order::changes, path_ops::remove_file))
+        M::deliver(self.run("remove", Order::unlinks, entries::remove_file))
     }
 
     /// Removes an empty directory.
     pub fn remove_dir(&self) -> M::Output<'lease, ()> {
-        M::deliver(self.run("remove", Order::changes, path_ops::remove_dir))
+        M::deliver(self.run("remove", Order::unlinks, entries::remove_dir))
     }
 
     /// Removes the directory and everything in it. A mount point inside stops
     /// it partway, with [`ErrorKind::MountPoint`].
     pub fn remove_dir_all(&self) -> M::Output<'lease, ()> {
-        M::deliver(self.run("remove", Order::changes, tree::remove_dir_all))
+        M::deliver(self.run("remove", Order::unlinks, tree::remove_dir_all))
     }
 
-    /// Renames this to `to`, which must be in the same dataset.
+    /// Renames this to `to`.
+    ///
+    /// # Errors
+    ///
+    /// Also [`ErrorKind::CrossDataset`]. If a write to the file, or to one in
+    /// the directory, failed and no caller was told, this gives that failure
+    /// until the file is written anew or removed.
     pub fn rename(&self, to: &LeasedPath<'lease, M>) -> M::Output<'lease, ()> {
         let (from, to) = (self.clone(), to.clone());
         M::deliver(async move {
-            if !from.location.shares_dataset(&to.location) {
-                let action = format!("rename {from} to");
-                let fault = Fault::from(ErrorKind::CrossDataset);
-                return Err(fault.during(action, Some(&to.location)));
-            }
-            let target = to.admit("rename to")?;
-            let order = |from| Order::renames(from, to.location);
-            let rename = move |from: &Access| path_ops::rename(from, &target);
-            from.run("rename", order, rename).await
+            from.rename_to(&to).await.map_err(from.naming_both("rename", &to))
         })
     }
 }
 
 impl<'lease, M: Mode> LeasedPath<'lease, M> {
-    fn admit(&self, action: &'static str) -> Result<Access> {
-        let lease = self.disk.lease;
-        Access::admit(&lease.disk, lease.id, action, self.location())
+    fn admit(&self, action: &'static str) -> Result<Permit> {
+        let (lease, mode) = (self.disk.lease, self.creation_mode);
+        Permit::new(&lease.disk, lease.id, action, self.location(), mode)
     }
 
     /// Counts and starts `work` when first polled.
-    pub(super) fn run<T, O, W>(
+    pub(super) fn run<T, W>(
         &self,
         action: &'static str,
-        order: O,
+        order: fn(&Location) -> Order,
         work: W,
-    ) -> impl Future<Output = Result<T>> + Send + use<'lease, M, T, O, W>
+    ) -> impl Future<Output = Result<T>> + Send + use<'lease, M, T, W>
     where
         T: Send + 'static,
-        O: FnOnce(Location) -> Order + Send,
-        W: FnOnce(&Access) -> Result<T, Fault> + Send + 'static,
+        W: Fn(Access<'_>) -> Result<T, Fault> + Send + 'static,
     {
         let path = self.clone();
         async move {
-            let (access, disk) = (path.admit(action)?, &path.disk.lease.disk);
-            access.start(disk, runner::<M>(), order(path.location), work).await
+            let order = order(&path.location);
+            path.admit(action)?.start(runner::<M>(), order, work).await
         }
+    }
+
+    /// Like `run`, and copies the caller's bytes only for another thread.
+    fn store(
+        &self,
+        action: &'static str,
+        order: fn(&Location) -> Order,
+        bytes: &[u8],
+        work: fn(Access<'_>, &[u8]) -> Result<(), Fault>,
+    ) -> M::Output<'lease, ()> {
+        if M::BLOCKS {
+            let stored = self.admit(action).and_then(|permit| {
+                permit.run_here(order(&self.location), |at| work(at, bytes))
+            });
+            return M::deliver(std::future::ready(stored));
+        }
+        let bytes = bytes.to_vec();
+        M::deliver(self.run(action, order, move |at| work(at, &bytes)))
     }
 
     fn file<A: FileAccess>(
         &self,
         action: &'static str,
-        order: fn(Location) -> Order,
-        open: fn(&Access) -> Result<FileHandle, Fault>,
+        order: fn(&Location) -> Order,
+        open: fn(Access<'_>) -> Result<FileHandle, Fault>,
     ) -> M::Output<'lease, LeasedFile<'lease, A, M>> {
         let opened = self.run(action, order, open);
         M::deliver(async { Ok(LeasedFile::new(opened.await?)) })
     }
 
     fn list(&self, recursive: bool) -> M::Output<'lease, ReadDir<'lease, M>> {
-        let list = move |dir: &Access| tree::list(dir, recursive);
-        let (listed, disk) = (self.run("list", Order::reads, list), self.disk);
+        let list = move |dir: Access<'_>| tree::list(dir, recursive);
+        let (listed, disk) = (self.run("list", Order::lists, list), self.disk);
         M::deliver(async move { Ok(ReadDir::new(disk, listed.await?)) })
+    }
+
+    async fn rename_to(&self, to: &Self) -> Result<()> {
+        if !self.location.shares_dataset(&to.location) {
+            return Err(ErrorKind::CrossDataset.at("move to", &to.location));
+        }
+        let order = Order::renames(&self.location, &to.location);
+        let (from, to) = (self.admit("move")?, to.admit("move to")?);
+        let rename = move |from: Access<'_>| entries::rename(from, &to);
+        from.start(runner::<M>(), order, rename).await
+    }
+
+    async fn copy_to(&self, to: &Self) -> Result<u64> {
+        if Arc::ptr_eq(&self.disk.lease.disk, &to.disk.lease.disk) {
+            let order = Order::copies(&self.location, &to.location);
+            let (from, to) = (self.admit("copy from")?, to.admit("copy to")?);
+            let copy = move |from: Access<'_>| copy::on_one_disk(from, &to);
+            return from.start(runner::<M>(), order, copy).await;
+        }
+        let (head, source) =
+            self.run("copy from", Order::reads, copy::read_head).await?;
+        let source = source.map(|source| source.run_by(runner::<M>()));
+        let write = move |to: Access<'_>| copy::write_head(to, &head);
+        let (copied, rest) = to.run("copy to", Order::writes, write).await?;
+        match source.zip(rest) {
+            Some((from, to)) => {
+                copy::finish(from, to.run_by(runner::<M>()), copied).await
+            }
+            None => Ok(copied),
+        }
+    }
+
+    fn naming_both(
+        &self,
+        verb: &str,
+        to: &Self,
+    ) -> impl FnOnce(Error) -> Error {
+        move |one| Fault::Nested(one).during(format!("{verb} {self} to {to}"))
     }
 }

@@ -7,7 +7,7 @@ use super::{Async, LeasedFile, Mode, Writable};
 ///
 /// Readers see the old file or the new one, whole, even after a crash. Of
 /// overlapping writers, the last to commit wins. The new file keeps the old
-/// one's permissions.
+/// one's permissions and, where this process may set them, its owner and group.
 ///
 /// Until then it has a name starting with `.disk-lease-staged.` in the
 /// destination's directory, where a crash leaves it for
@@ -39,6 +39,8 @@ impl<'lease, M: Mode> StagedFile<'lease, M> {
     }
 
     /// Syncs the file, renames it to its destination, and syncs the directory.
+    ///
+    /// # Errors
     ///
     /// If any write failed, so does this. A failure leaves the old content,
     /// unless it was the last step that failed: then the new content is in

@@ -2,29 +2,34 @@
 
 use std::sync::Arc;
 
-use camino::Utf8Path;
 use slog::{Logger, o};
+use tokio::sync::Semaphore;
 use uuid::Uuid;
 
-use super::pool::Pool;
-use super::write_queue::WriteQueues;
+use super::file::Inodes;
+use super::sched::Turns;
 use super::{Job, Order, Runner};
 use crate::count::Gate;
 use crate::mounts::Mounts;
-use crate::names::{DatasetName, DiskSpec, ErrorKind, Location, Result};
+use crate::names::{DatasetName, DiskSpec, Location, MAX_CLOSURES, PoolName};
+use crate::threads::Pool;
 
-const MAX_IO_THREADS: usize = 16;
-const MAX_CLOSURE_THREADS: usize = 64;
+/// Finds the adoption of another pool that can have holders.
+pub(crate) type Neighbours =
+    Box<dyn Fn(PoolName) -> Option<Arc<Disk>> + Send + Sync>;
 
 pub(crate) struct Disk {
     pub(crate) spec: DiskSpec,
     pub(crate) gate: Arc<Gate>,
     pub(crate) log: Logger,
     pub(crate) mounts: Arc<Mounts>,
-    /// Callers' closures may park, so they never share the I/O threads.
+    pub(crate) neighbours: Neighbours,
+    /// Callers' closures may park, so each has a thread that does no I/O for
+    /// others.
     pub(crate) closures: Pool,
-    pub(super) io: Pool,
-    pub(super) write_queues: Arc<WriteQueues>,
+    pub(crate) closure_slots: Arc<Semaphore>,
+    pub(super) turns: Arc<Turns>,
+    pub(super) inodes: Inodes,
     /// Tells this adoption's staged files from those that a crash left.
     pub(super) staging_id: Uuid,
 }
@@ -35,6 +40,7 @@ impl Disk {
         gate: Gate,
         log: &Logger,
         mounts: Arc<Mounts>,
+        neighbours: Neighbours,
     ) -> Self {
         let (id, pool) = (spec.id().to_string(), spec.pool().to_string());
         Self {
@@ -42,9 +48,11 @@ impl Disk {
             gate: Arc::new(gate),
             log: log.new(o!("disk" => id, "pool" => pool)),
             mounts,
-            closures: Pool::new("disk-closure", MAX_CLOSURE_THREADS),
-            io: Pool::new("disk-io", MAX_IO_THREADS),
-            write_queues: Arc::default(),
+            neighbours,
+            closures: Pool::new("disk-closure", MAX_CLOSURES),
+            closure_slots: Arc::new(Semaphore::new(MAX_CLOSURES)),
+            turns: Turns::new(),
+            inodes: Inodes::default(),
             staging_id: Uuid::new_v4(),
         }
     }
@@ -53,27 +61,21 @@ impl Disk {
         Location::root(&self.spec, dataset)
     }
 
-    /// Finds an absolute path in the innermost offered dataset that has it.
-    pub(crate) fn locate(&self, absolute: &Utf8Path) -> Result<Location> {
-        let place = self.mounts.locate_blocking(absolute)?;
-        if place.pool != self.spec.pool() {
-            return Err(ErrorKind::WrongDisk.during("locate a path".into()));
-        }
-        place.location(self.spec.id(), &self.gate.offered())
-    }
-
     /// Ends once all work accepted so far has ended.
     pub(crate) fn flush(&self) -> Job<()> {
-        let queues = self.write_queues.clone();
-        Job::start(self, Runner::Pool, Order::last(), move || {
-            queues.settle_all();
-            Ok(())
-        })
+        self.wait_for(Runner::Pool, Order::after_everything())
+    }
+
+    pub(crate) fn wait_for(&self, runner: Runner, order: Order) -> Job<()> {
+        match self.turns.is_idle() {
+            true => Job::done(Ok(())),
+            false => Job::start(self, runner, order, |_| Ok(())),
+        }
     }
 
     /// Gives up what only a disk in use needs.
     pub(crate) fn retire(&self) {
-        self.io.retire();
+        self.turns.retire();
         self.closures.retire();
         self.gate.shrink();
     }

@@ -1,28 +1,15 @@
-//! A disk's I/O: each operation written once, blocking, and the threads that
-//! run it for async callers.
+//! A disk's I/O: each operation is written once, as blocking code, and runs on
+//! the caller's thread or on the disk's.
 //!
 //! Nothing here knows of lifetimes. Every descriptor and job has a ticket.
 
-mod access;
 pub(crate) mod copy;
-mod dir;
 mod disk;
-mod handle;
-mod job;
-mod open_file;
-mod order;
-pub(crate) mod path_ops;
-mod pool;
-mod read_ahead;
-pub(crate) mod staging;
-mod stat;
-pub(crate) mod tree;
-mod write_queue;
+mod file;
+mod sched;
+mod walk;
 
-pub(crate) use access::Access;
 pub(crate) use disk::Disk;
-pub(crate) use handle::FileHandle;
-pub(crate) use job::{Job, Reply, Runner};
-pub(crate) use order::Order;
-
-pub(crate) use crate::names::{FileType, Metadata};
+pub(crate) use file::{FileHandle, FileJob, OpenFile};
+pub(crate) use sched::{Job, Order, Reply, Runner};
+pub(crate) use walk::{Access, Permit, content, entries, links, staging, tree};

@@ -33,9 +33,9 @@ impl Place {
         if absolute.iter().any(|name| name == "..") {
             return Err(ErrorKind::PathEscapes.during("locate a path".into()));
         }
-        let table = reading.fresh_or_last().map_err(|error| {
-            Fault::from(error).during("locate a path", None)
-        })?;
+        let table = reading
+            .fresh_or_last()
+            .map_err(|error| Fault::from(error).during("locate a path"))?;
         let root = mounts.root();
         let mount = table.holding(root.as_std_path(), absolute.as_std_path());
         if let Some(mount) = mount

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fmt, io};
 
 use rustix::io::Errno;
@@ -116,6 +117,7 @@ pub enum ErrorKind {
     TooManyClosures,
 }
 
+/// Each of these makes an [`Error`].
 impl ErrorKind {
     /// "cannot `action` `location`".
     pub(crate) fn at(self, action: &'static str, location: &Location) -> Error {
@@ -135,7 +137,7 @@ impl ErrorKind {
 
     /// "cannot `action`".
     pub(crate) fn during(self, action: String) -> Error {
-        Fault::from(self).during(action, None)
+        Fault::from(self).during(action)
     }
 }
 
@@ -146,6 +148,12 @@ pub(crate) enum Fault {
     Refused(#[from] ErrorKind),
     #[error(transparent)]
     Io(#[from] io::Error),
+    /// Another call's failure, to be shown after this one's.
+    #[error(transparent)]
+    Nested(#[from] Error),
+    /// This call's failure, which already names its place.
+    #[error(transparent)]
+    Complete(Error),
 }
 
 impl From<Errno> for Fault {
@@ -156,27 +164,64 @@ impl From<Errno> for Fault {
 
 impl Fault {
     pub(crate) fn kind(&self) -> ErrorKind {
-        match self {
-            Self::Refused(kind) => *kind,
-            Self::Io(error) => match error.kind() {
-                io::ErrorKind::NotFound => ErrorKind::NotFound,
-                io::ErrorKind::AlreadyExists => ErrorKind::AlreadyExists,
-                _ => ErrorKind::Io,
-            },
+        match (self.root_cause(), self.io_kind()) {
+            (Ok(refusal), _) => refusal,
+            (_, io::ErrorKind::NotFound) => ErrorKind::NotFound,
+            (_, io::ErrorKind::AlreadyExists) => ErrorKind::AlreadyExists,
+            _ => ErrorKind::Io,
         }
     }
 
-    pub(crate) fn at(self, action: &'static str, location: &Location) -> Error {
-        self.during(action, Some(location))
+    pub(crate) fn io_kind(&self) -> io::ErrorKind {
+        use ErrorKind::*;
+        match self.root_cause() {
+            Err(error) => error.kind(),
+            Ok(CrossDataset | MountPoint) => io::ErrorKind::CrossesDevices,
+            Ok(NotUtf8) => io::ErrorKind::InvalidData,
+            Ok(
+                PathEscapes | PathReserved | PathAbsolute | PathTooLong
+                | PathHasNul | InvalidName | DatasetRoot | SameFile | WrongDisk,
+            ) => io::ErrorKind::InvalidInput,
+            Ok(_) => io::ErrorKind::Other,
+        }
     }
 
-    pub(crate) fn during(
+    /// The error "cannot `action` `location`".
+    pub(crate) fn at(
         self,
         action: impl Into<Cow<'static, str>>,
-        location: Option<&Location>,
+        location: &Location,
     ) -> Error {
-        let (action, location) = (action.into(), location.cloned());
-        Error(Arc::new(Details { action, location, fault: self }))
+        self.into_error(action.into(), Some(location.clone()))
+    }
+
+    /// The error "cannot `action`".
+    pub(crate) fn during(self, action: impl Into<Cow<'static, str>>) -> Error {
+        self.into_error(action.into(), None)
+    }
+
+    fn into_error(
+        self,
+        action: Cow<'static, str>,
+        location: Option<Location>,
+    ) -> Error {
+        let is_heard = AtomicBool::new(false);
+        match self {
+            Self::Complete(error) => error,
+            fault => {
+                Error(Arc::new(Details { action, location, fault, is_heard }))
+            }
+        }
+    }
+
+    fn root_cause(&self) -> Result<ErrorKind, &io::Error> {
+        match self {
+            Self::Refused(kind) => Ok(*kind),
+            Self::Io(error) => Err(error),
+            Self::Nested(error) | Self::Complete(error) => {
+                error.0.fault.root_cause()
+            }
+        }
     }
 }
 
@@ -205,6 +250,8 @@ struct Details {
     action: Cow<'static, str>,
     location: Option<Location>,
     fault: Fault,
+    /// Whether any caller has been given this error.
+    is_heard: AtomicBool,
 }
 
 impl Error {
@@ -236,32 +283,32 @@ impl Error {
     /// Only [`ErrorKind::NotFound`] becomes [`io::ErrorKind::NotFound`], so a
     /// missing disk is never mistaken for a missing file.
     pub fn io_kind(&self) -> io::ErrorKind {
-        use ErrorKind::*;
-        match &self.0.fault {
-            Fault::Io(error) => error.kind(),
-            Fault::Refused(CrossDataset | MountPoint) => {
-                io::ErrorKind::CrossesDevices
-            }
-            Fault::Refused(NotUtf8) => io::ErrorKind::InvalidData,
-            Fault::Refused(
-                PathEscapes | PathReserved | PathAbsolute | PathTooLong
-                | PathHasNul | InvalidName | DatasetRoot | SameFile | WrongDisk,
-            ) => io::ErrorKind::InvalidInput,
-            Fault::Refused(_) => io::ErrorKind::Other,
-        }
+        self.0.fault.io_kind()
     }
 
     /// The system's error number, if a system call failed.
     pub fn raw_os_error(&self) -> Option<i32> {
-        match &self.0.fault {
-            Fault::Io(error) => error.raw_os_error(),
-            Fault::Refused(_) => None,
-        }
+        self.0.fault.root_cause().err()?.raw_os_error()
     }
 
-    /// Where the call failed, if it was about a place.
+    /// Where the call failed, if it was about a place: of two paths the one at
+    /// fault, and in a tree the entry.
     pub fn location(&self) -> Option<&Location> {
-        self.0.location.as_ref()
+        match &self.0.fault {
+            Fault::Nested(inner) => inner.location(),
+            _ => None,
+        }
+        .or(self.0.location.as_ref())
+    }
+
+    /// Notes that this is being returned to a caller.
+    pub(crate) fn heard(self) -> Self {
+        self.0.is_heard.store(true, Ordering::SeqCst);
+        self
+    }
+
+    pub(crate) fn was_heard(&self) -> bool {
+        self.0.is_heard.load(Ordering::SeqCst)
     }
 
     /// The `Error` inside one that came through `Read`, `Write` or `?`.
@@ -272,7 +319,7 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { action, location, fault } = &*self.0;
+        let Details { action, location, fault, .. } = &*self.0;
         match location {
             Some(location) => write!(f, "cannot {action} {location}: {fault}"),
             None => write!(f, "cannot {action}: {fault}"),

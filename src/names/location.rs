@@ -182,6 +182,11 @@ impl Location {
         Ok(Self(Arc::new(Parts { snapshot, ..Parts::clone(&self.0) })))
     }
 
+    /// The root of the same dataset or snapshot.
+    pub(crate) fn dataset_root(&self) -> Self {
+        self.with_path(Utf8PathBuf::new())
+    }
+
     pub(crate) fn is_on(&self, disk: &DiskSpec) -> bool {
         (self.disk(), self.pool()) == (disk.id(), disk.pool())
     }
@@ -193,7 +198,7 @@ impl Location {
     }
 
     /// Whether this is `outer` or is below it in the same dataset.
-    pub(crate) fn is_within(&self, outer: &Self) -> bool {
+    pub fn starts_with(&self, outer: &Self) -> bool {
         let (path, outer_path) = (self.relative_path(), outer.relative_path());
         let is_below = |rest: &str| {
             rest.is_empty() || outer_path.is_empty() || rest.starts_with('/')

@@ -9,7 +9,6 @@ mod metadata;
 pub use dataset_name::DatasetName;
 pub use disk::{DiskId, DiskIdentity, DiskSpec, Generation, PoolName};
 pub use error::{Error, ErrorKind, Result};
-#[allow(unused_imports)]
 pub(crate) use error::{Fault, MAX_CLOSURES, MAX_ENTRIES};
 pub use location::Location;
 pub use metadata::{FileType, Metadata};

@@ -120,6 +120,7 @@ impl State {
                 gate,
                 &self.log,
                 self.mounts.clone(),
+                Box::new(|_| None),
             )),
             present: false,
             was_adopted: false,

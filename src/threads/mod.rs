@@ -8,5 +8,5 @@ mod pool;
 pub(crate) mod timer;
 
 pub(crate) use clock::ClockHold;
-pub(crate) use exit::delaying_exit;
+pub(crate) use exit::{ExitDelay, delaying_exit};
 pub(crate) use pool::{Pool, Task};

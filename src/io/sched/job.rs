@@ -6,7 +6,8 @@ use std::task::{Context, Poll, ready};
 use slog::{Logger, warn};
 use tokio::sync::oneshot;
 
-use super::{Disk, Order};
+use super::{Order, Turn};
+use crate::io::Disk;
 use crate::names::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +31,7 @@ pub(crate) struct Reply<T> {
 
 /// A failure on its way to a caller, logged if it never arrives (invariant 7).
 struct Unreceived {
-    error: Option<Error>,
+    error: Error,
     log: Logger,
 }
 
@@ -39,16 +40,29 @@ impl<T: Send + 'static> Job<T> {
         disk: &Disk,
         runner: Runner,
         order: Order,
-        work: impl FnOnce() -> Result<T> + Send + 'static,
+        work: impl FnMut(&Turn<'_>) -> Result<T> + Send + 'static,
     ) -> Self {
         if runner == Runner::Caller {
-            disk.io.await_turn(&order);
-            return Self(Source::Done(Some(work())));
+            return Self::done(disk.turns.run_here(order, work));
         }
         let (reply, job) = Self::awaiting_reply(&disk.log);
-        // `work` is consumed, so its ticket goes before the caller wakes.
-        disk.io.submit(order, move || reply.send(work()));
+        let mut unfinished = Some((work, reply));
+        disk.turns.submit(order, move |turn| {
+            let Some((mut work, reply)) = unfinished.take() else { return };
+            let result = work(turn);
+            if turn.is_deferred() {
+                unfinished = Some((work, reply));
+            } else {
+                // Its ticket goes before the caller wakes.
+                drop(work);
+                reply.send(result);
+            }
+        });
         job
+    }
+
+    pub(in crate::io) fn done(result: Result<T>) -> Self {
+        Self(Source::Done(Some(result)))
     }
 
     pub(crate) fn awaiting_reply(log: &Logger) -> (Reply<T>, Self) {
@@ -59,8 +73,7 @@ impl<T: Send + 'static> Job<T> {
 
 impl<T> Reply<T> {
     pub(crate) fn send(self, result: Result<T>) {
-        let unreceived =
-            |error| Unreceived { error: Some(error), log: self.log };
+        let unreceived = |error| Unreceived { error, log: self.log };
         _ = self.sender.send(result.map_err(unreceived));
     }
 }
@@ -72,20 +85,21 @@ impl<T> Future for Job<T> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
         Poll::Ready(match &mut self.get_mut().0 {
-            Source::Done(result) => result.take().expect("polled after ready"),
+            Source::Done(result) => {
+                result.take().expect("polled after ready").map_err(Error::heard)
+            }
             Source::Sent(receiver) => ready!(Pin::new(receiver).poll(cx))
                 .expect("a disk's thread panicked")
-                .map_err(|mut failure| {
-                    failure.error.take().expect("just sent")
-                }),
+                .map_err(|failure| failure.error.clone().heard()),
         })
     }
 }
 
 impl Drop for Unreceived {
     fn drop(&mut self) {
-        if let Some(error) = &self.error {
-            warn!(self.log, "an abandoned operation failed"; "error" => %error);
+        if !self.error.was_heard() {
+            warn!(self.log, "an abandoned operation failed";
+                "error" => &self.error);
         }
     }
 }

@@ -1,0 +1,185 @@
+//! Lending a real path to code that has not been ported.
+
+use std::panic::resume_unwind;
+
+use camino::{Utf8Path, Utf8PathBuf};
+use rustix::io::Errno;
+
+use super::{Blocking, BlockingTask, LeasedPath, Mode, Op};
+use crate::count::{Hold, Origin, Use, Voucher};
+use crate::io::{Access, Order, entries};
+use crate::names::{ErrorKind, Fault, Result};
+
+const PATH_MAX: usize = if cfg!(target_os = "linux") { 4096 } else { 1024 };
+
+/// An absolute path, and a hold on every dataset that it can lead to.
+pub(super) struct RealPath {
+    pub(super) path: Utf8PathBuf,
+    pub(super) holds: Vec<Hold>,
+}
+
+/// An async closure whose future is `Send`, which Rust has no direct way to ask
+/// for.
+pub trait GivesSendFuture<'path, T>:
+    FnOnce(&'path Utf8Path) -> Self::Future
+{
+    type Future: Future<Output = T> + Send;
+}
+
+impl<'path, T, F, Fut> GivesSendFuture<'path, T> for F
+where
+    F: FnOnce(&'path Utf8Path) -> Fut,
+    Fut: Future<Output = T> + Send,
+{
+    type Future = Fut;
+}
+
+/// Real paths.
+impl<'lease> LeasedPath<'lease> {
+    /// Lends the real, absolute path to blocking code, on a thread of the kind
+    /// that [`BlockingTask`] describes.
+    ///
+    /// Until `work` returns, it holds this dataset and every dataset mounted
+    /// below the path, even through cancellation or a fence. It starts after
+    /// the bytes accepted so far are written. What it does is not confined.
+    ///
+    /// ```
+    /// # use disk_lease::{DatasetName, testing::TestSled};
+    /// # #[tokio::main] async fn main() -> std::io::Result<()> {
+    /// # let sled = TestSled::new(1).await;
+    /// # let lease = sled.registry().consumer("example").lease(sled.disk_ids()[0])?;
+    /// let log = lease.disk().dataset(DatasetName::DEBUG)?.join("log")?;
+    /// log.with_real_path(|real| std::fs::write(real, "old")).await??;
+    /// let read = log.with_real_path_async(async |real| tokio::fs::read(real).await);
+    /// assert_eq!(read.await??, b"old");
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `work` does not run if the dataset is not mounted, a symlink or mount
+    /// point is in the way, or a dataset below is withdrawn or on a disk that
+    /// has been let go.
+    #[track_caller]
+    pub fn with_real_path<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Utf8Path) -> T + Send + 'static,
+    ) -> Op<'lease, T> {
+        let (real, disk) = (self.lend_real_path(), &self.disk.lease.disk);
+        super::Async::deliver(async move {
+            let real = real.await?;
+            BlockingTask::spawn(disk, move || real.lend(work)).await
+        })
+    }
+
+    /// Like [`with_real_path`](Self::with_real_path), for async code. It runs
+    /// as a tokio task, so that cancellation cannot leave its I/O in flight.
+    ///
+    /// # Errors
+    ///
+    /// As for `with_real_path`.
+    #[track_caller]
+    pub fn with_real_path_async<T, F>(&self, work: F) -> Op<'lease, T>
+    where
+        T: Send + 'static,
+        F: AsyncFnOnce(&Utf8Path) -> T + Send + 'static,
+        F: for<'path> GivesSendFuture<'path, T>,
+    {
+        let (real, location) = (self.lend_real_path(), self.location());
+        super::Async::deliver(async move {
+            let task = tokio::spawn(real.await?.lend_async(work));
+            task.await.map_err(|error| match error.try_into_panic() {
+                Ok(panic) => resume_unwind(panic),
+                Err(ended) => Fault::Io(ended.into()).at("lend", &location),
+            })
+        })
+    }
+}
+
+impl LeasedPath<'_, Blocking> {
+    /// Like the async `with_real_path`, on this thread.
+    ///
+    /// # Errors
+    ///
+    /// As for that method.
+    #[track_caller]
+    pub fn with_real_path<T>(
+        &self,
+        work: impl FnOnce(&Utf8Path) -> T,
+    ) -> Result<T> {
+        Ok(Blocking::deliver(self.lend_real_path())?.lend(work))
+    }
+}
+
+impl RealPath {
+    fn lend<T>(self, work: impl FnOnce(&Utf8Path) -> T) -> T {
+        work(&self.path)
+    }
+
+    async fn lend_async<T>(
+        self,
+        work: impl for<'p> GivesSendFuture<'p, T>,
+    ) -> T {
+        work(&self.path).await
+    }
+}
+
+impl<'lease, M: Mode> LeasedPath<'lease, M> {
+    #[track_caller]
+    fn lend_real_path(
+        &self,
+    ) -> impl Future<Output = Result<RealPath>> + Send + use<'lease, M> {
+        let (path, lease) = (self.clone(), self.disk.lease);
+        let origin = lease.origin();
+        async move {
+            let (origin, location) = (origin?, path.location());
+            let what = Use::RealPath(location.clone());
+            let (gate, voucher) = (&lease.disk.gate, Voucher::Lease(lease.id));
+            let places = std::slice::from_ref(&location);
+            let hold =
+                Hold::take(gate, voucher, origin.clone(), what.clone(), places)
+                    .map_err(|kind| kind.at("lend", &location))?;
+            let mut real = path.resolve("lend", origin, what).await?;
+            real.holds.push(hold);
+            Ok(real)
+        }
+    }
+
+    /// Checks the path, for a caller who holds its dataset and those nested in
+    /// it. Datasets that are merely mounted below it are held here.
+    pub(super) async fn resolve(
+        &self,
+        action: &'static str,
+        origin: Origin,
+        what: Use,
+    ) -> Result<RealPath> {
+        let resolve = move |at: Access<'_>| {
+            entries::check_real_path(at)?;
+            let path = at.disk.mounts.real_path(&at.location);
+            if path.as_str().len() >= PATH_MAX {
+                return Err(Errno::NAMETOOLONG.into());
+            }
+            let mut holds = Vec::new();
+            for (pool, name) in at.disk.mounts.datasets_below(&path)? {
+                let disk = match pool == at.location.pool() {
+                    true if name.is_within(at.location.dataset()) => continue,
+                    true => Some(at.disk.clone()),
+                    false => (at.disk.neighbours)(pool),
+                };
+                let disk = disk.ok_or(ErrorKind::UnmanagedDisk)?;
+                let (origin, root) = (origin.clone(), [disk.root(name)]);
+                let voucher = Voucher::Neighbour;
+                let hold = Hold::take(
+                    &disk.gate,
+                    voucher,
+                    origin,
+                    what.clone(),
+                    &root,
+                );
+                holds.push(hold.map_err(|kind| kind.at("hold", &root[0]))?);
+            }
+            Ok(RealPath { path, holds })
+        };
+        self.run(action, Order::hands_over, resolve).await
+    }
+}

@@ -1,0 +1,273 @@
+//! The caller's end of an open file: its position, and the calls in progress.
+//!
+//! The `poll_` methods serve blocking callers too. With [`Runner::Caller`]
+//! nothing is buffered, and every job is done when it starts.
+
+use std::io::{self, IoSlice, Seek, SeekFrom};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use rustix::io::{Errno, pread, retry_on_intr};
+use tokio::io::ReadBuf;
+
+use super::read_ahead::ReadAhead;
+use super::{FileJob, OpenFile};
+use crate::count::HolderId;
+use crate::io::{Disk, Job, Runner};
+use crate::names::{Error, Fault, Location, Result};
+use crate::sync::thread;
+
+pub(crate) struct FileHandle {
+    pub(in crate::io) file: Arc<OpenFile>,
+    ticket_slot: usize,
+    runner: Runner,
+    closer: Closer,
+    position: u64,
+    /// The position is really the end of the last append, which only the
+    /// descriptor knows.
+    has_appended: bool,
+    seeking: Option<Job<u64>>,
+    read_ahead: ReadAhead,
+}
+
+/// Who closes the file if its handle is dropped.
+#[derive(Clone, Copy, PartialEq)]
+enum Closer {
+    /// It has not reached its caller. If it never does, the job that opened it
+    /// closes it, so that whatever waits for that job waits for this too.
+    Opener(thread::ThreadId),
+    Runner(Runner),
+}
+
+impl FileHandle {
+    pub(super) fn new(file: Arc<OpenFile>, ticket_slot: usize) -> Self {
+        Self {
+            file,
+            ticket_slot,
+            runner: Runner::Pool,
+            closer: Closer::Opener(thread::current().id()),
+            position: 0,
+            has_appended: false,
+            seeking: None,
+            read_ahead: ReadAhead::default(),
+        }
+    }
+
+    pub(crate) fn run_by(mut self, runner: Runner) -> Self {
+        (self.runner, self.closer) = (runner, Closer::Runner(runner));
+        self.read_ahead = ReadAhead::default();
+        self
+    }
+
+    /// For a file that may be dropped anywhere, a runtime's thread included.
+    pub(crate) fn closed_by_pool(mut self) -> Self {
+        self.closer = Closer::Runner(Runner::Pool);
+        self
+    }
+
+    pub(crate) fn location(&self) -> &Location {
+        &self.file.location
+    }
+
+    /// Moves the file to a lease of its own.
+    #[track_caller]
+    pub(crate) fn lend(&self) -> Result<(Arc<Disk>, HolderId)> {
+        let disk = self.file.disk.clone();
+        match disk.gate.lend_to_file(self.ticket_slot, &*self.file) {
+            Ok(lease) => Ok((disk, lease)),
+            Err(kind) => Err(kind.at("take ownership of", self.location())),
+        }
+    }
+
+    pub(crate) fn start<T: Send + 'static>(
+        &self,
+        how: FileJob,
+        mut work: impl FnMut(&OpenFile) -> Result<T> + Send + 'static,
+    ) -> Job<T> {
+        if self.runner == Runner::Caller {
+            self.await_turn(how);
+            return Job::done(work(&self.file));
+        }
+        let (file, order) = (self.file.clone(), self.file.order(how));
+        let job = Job::start(&self.file.disk, Runner::Pool, order, move |_| {
+            work(&file)
+        });
+        if how == FileJob::Change {
+            self.file.inode.note_accepted();
+        }
+        job
+    }
+
+    pub(crate) fn close(self) -> Job<()> {
+        self.close_after(FileJob::Close, |file| file.check("close"))
+    }
+
+    pub(crate) fn commit(self) -> Job<()> {
+        self.close_after(FileJob::Commit, OpenFile::commit)
+    }
+
+    fn close_after(
+        self,
+        how: FileJob,
+        last: fn(&OpenFile) -> Result<()>,
+    ) -> Job<()> {
+        let (disk, order) = (self.file.disk.clone(), self.file.order(how));
+        Job::start(&disk, self.runner, order, move |_| {
+            let result = last(&self.file);
+            self.file.close();
+            result
+        })
+    }
+
+    pub(crate) fn poll_read(
+        &mut self,
+        cx: &mut Context<'_>,
+        out: &mut ReadBuf<'_>,
+    ) -> Poll<Result<()>> {
+        ready!(self.poll_ready(cx, "read"))?;
+        if out.remaining() == 0 {
+            return Poll::Ready(Ok(()));
+        }
+        if self.has_appended {
+            self.start_seek(SeekFrom::Current(0))?;
+            ready!(self.poll_position(cx))?;
+        }
+        let (file, offset) = (&self.file, self.position);
+        let len = match self.runner {
+            Runner::Pool => {
+                ready!(self.read_ahead.poll_read(cx, file, offset, out))
+            }
+            Runner::Caller => {
+                self.await_turn(FileJob::Read);
+                let room = out.initialize_unfilled();
+                let read = |file: &_| {
+                    Ok(retry_on_intr(|| pread(file, &mut *room, offset))?)
+                };
+                file.call("read", read).inspect(|&len| out.advance(len))
+            }
+        };
+        self.position += len.map_err(Error::heard)? as u64;
+        Poll::Ready(Ok(()))
+    }
+
+    pub(crate) fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        pieces: &[IoSlice<'_>],
+    ) -> Poll<Result<usize>> {
+        ready!(self.poll_ready(cx, "write"))?;
+        let lens = pieces.iter().map(|piece| piece.len());
+        let len = match (lens.fold(0, usize::saturating_add), self.runner) {
+            (0, _) => return Poll::Ready(Ok(0)),
+            (len, Runner::Caller) => self.write_here(pieces).map(|()| len),
+            (len, Runner::Pool) => {
+                ready!(self.file.poll_accept(cx, self.position, pieces, len))
+            }
+        };
+        let len = len.map_err(Error::heard)?;
+        self.read_ahead = ReadAhead::default();
+        self.position += len as u64;
+        self.has_appended = self.file.appends;
+        Poll::Ready(Ok(len))
+    }
+
+    fn write_here(&self, pieces: &[IoSlice<'_>]) -> Result<()> {
+        self.await_turn(FileJob::Change);
+        self.file.check("write")?;
+        let written = match pieces {
+            [bytes] => self.file.write_at(self.position, bytes),
+            _ => {
+                let pieces: Vec<&[u8]> = pieces.iter().map(|p| &**p).collect();
+                self.file.write_at(self.position, &pieces.concat())
+            }
+        };
+        self.file.inode.note_accepted();
+        written
+    }
+
+    pub(crate) fn poll_flush(&self, cx: &Context<'_>) -> Poll<Result<()>> {
+        ready!(self.file.queue.poll_written(cx));
+        Poll::Ready(self.check("flush"))
+    }
+
+    pub(crate) fn start_seek(&mut self, to: SeekFrom) -> Result<()> {
+        self.check("seek in")?;
+        self.read_ahead = ReadAhead::default();
+        let seek = |fault: Fault| fault.at("seek in", &self.file.location);
+        self.position = match to {
+            SeekFrom::Current(_) if self.seeking.is_some() => {
+                let unfinished = io::Error::other("another seek is unfinished");
+                return Err(seek(unfinished.into()));
+            }
+            SeekFrom::Start(offset) => moved(offset, 0).map_err(seek)?,
+            SeekFrom::Current(by) if !self.has_appended => {
+                moved(self.position, by).map_err(seek)?
+            }
+            _ => {
+                let ask = move |mut file: &std::fs::File| file.seek(to);
+                let job =
+                    self.start(FileJob::Read, move |f| f.call("seek in", ask));
+                self.seeking = Some(job);
+                return Ok(());
+            }
+        };
+        (self.seeking, self.has_appended) = (None, false);
+        Ok(())
+    }
+
+    pub(crate) fn poll_position(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<u64>> {
+        if let Some(job) = &mut self.seeking {
+            let position = ready!(Pin::new(job).poll(cx));
+            self.seeking = None;
+            (self.position, self.has_appended) = (position?, false);
+        }
+        Poll::Ready(Ok(self.position))
+    }
+
+    fn poll_ready(
+        &mut self,
+        cx: &mut Context<'_>,
+        action: &'static str,
+    ) -> Poll<Result<()>> {
+        // A seek that was cancelled, and then failed, leaves the position.
+        _ = ready!(self.poll_position(cx));
+        Poll::Ready(self.check(action))
+    }
+
+    fn check(&self, action: &'static str) -> Result<()> {
+        self.file.check(action).map_err(Error::heard)
+    }
+
+    fn await_turn(&self, how: FileJob) {
+        let turns = &self.file.disk.turns;
+        if !turns.is_idle() {
+            turns.run_here(self.file.order(how), |_| ());
+        }
+    }
+}
+
+fn moved(base: u64, by: i64) -> Result<u64, Fault> {
+    let offset = base.checked_add_signed(by);
+    let offset = offset.filter(|&offset| i64::try_from(offset).is_ok());
+    offset.ok_or(Errno::INVAL.into())
+}
+
+impl Drop for FileHandle {
+    fn drop(&mut self) {
+        match self.closer {
+            _ if self.file.is_closed() => {}
+            Closer::Opener(id) if id == thread::current().id() => {
+                self.file.close();
+            }
+            Closer::Runner(Runner::Caller) => {
+                self.await_turn(FileJob::Close);
+                self.file.close();
+            }
+            _ => self.file.clone().close_later(),
+        }
+    }
+}

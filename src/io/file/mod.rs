@@ -1,0 +1,12 @@
+//! Open files.
+
+mod handle;
+mod inodes;
+mod open_file;
+mod read_ahead;
+mod write_queue;
+
+pub(crate) use handle::FileHandle;
+pub(super) use inodes::Inodes;
+pub(crate) use open_file::{FileJob, OpenFile};
+pub(super) use open_file::{Naming, read_into};

@@ -1,0 +1,145 @@
+//! Opening a file by its path, and reading or writing all of it.
+
+use std::fs::File;
+use std::io::{self, Write};
+
+use rustix::fs::{self, Mode, OFlags};
+
+use super::Access;
+use super::dir::{if_exists, permission_bits, require_file};
+use crate::io::file::{Naming, read_into};
+use crate::io::{FileHandle, OpenFile};
+use crate::mounts::stat::Stat;
+use crate::names::{ErrorKind, Fault};
+
+/// Before the umask, as in std.
+pub(super) const FILE_MODE: Mode = Mode::from_raw_mode(0o666);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Open {
+    Read,
+    ReadWrite,
+    Create,
+    CreateNew,
+    Append,
+}
+
+pub(in crate::io) struct Opened {
+    pub(in crate::io) file: File,
+    pub(in crate::io) stat: Stat,
+    /// Truncating a new file would make some filesystems flush it on close.
+    is_new: bool,
+}
+
+pub(crate) fn open(at: Access<'_>, how: Open) -> Result<FileHandle, Fault> {
+    let flags = match how {
+        Open::Read => OFlags::RDONLY,
+        Open::ReadWrite => OFlags::RDWR,
+        Open::Create => OFlags::RDWR | OFlags::CREATE,
+        Open::CreateNew => OFlags::RDWR | OFlags::CREATE | OFlags::EXCL,
+        Open::Append => OFlags::RDWR | OFlags::CREATE | OFlags::APPEND,
+    };
+    // After a fence there can be no handle, so nothing should change.
+    at.proceed()?;
+    let Opened { file, stat, is_new } = open_regular(at, flags, FILE_MODE)?;
+    let naming =
+        if how == Open::Append { Naming::Appended } else { Naming::Plain };
+    let handle = OpenFile::register(&at, file, &stat, naming)?;
+    if how == Open::Create && !is_new {
+        handle.file.set_len(0)?;
+    }
+    Ok(handle)
+}
+
+pub(in crate::io) fn open_to_read(at: Access<'_>) -> Result<Opened, Fault> {
+    open_regular(at, OFlags::RDONLY, FILE_MODE)
+}
+
+fn open_regular(
+    at: Access<'_>,
+    flags: OFlags,
+    default_mode: Mode,
+) -> Result<Opened, Fault> {
+    let (dir, name) = match flags == OFlags::RDONLY {
+        true => at.parent()?,
+        false => at.parent_to_change()?,
+    };
+    // Merely opening a FIFO or a device has effects, so look first.
+    let old = match flags.contains(OFlags::EXCL) {
+        true => None,
+        false => if_exists(at.settled_stat(&dir, name).and_then(require_file))?,
+    };
+    let mode = at.mode.unwrap_or(default_mode);
+    let (file, stat) = dir.open_file(name, flags, mode)?;
+    let is_new = old.is_none() && stat.metadata.len() == 0;
+    if is_new {
+        at.disk.inodes.forget_tears(stat.id);
+    }
+    Ok(Opened { file, stat, is_new })
+}
+
+pub(crate) fn read(at: Access<'_>) -> Result<Vec<u8>, Fault> {
+    let Opened { file, stat, .. } = open_to_read(at)?;
+    let mut bytes = Vec::new();
+    // One spare byte lets the read that finds the end go without a resize.
+    let mut room = stat.metadata.len().try_into().unwrap_or(usize::MAX);
+    loop {
+        if bytes.len() == bytes.capacity() {
+            let reserved = bytes.try_reserve(room.saturating_add(1));
+            reserved.map_err(io::Error::from)?;
+            room = 8192;
+        }
+        if read_into(&file, bytes.len() as u64, &mut bytes)? == 0 {
+            return Ok(bytes);
+        }
+    }
+}
+
+pub(crate) fn read_to_string(at: Access<'_>) -> Result<String, Fault> {
+    String::from_utf8(read(at)?).map_err(|error| {
+        io::Error::new(io::ErrorKind::InvalidData, error.utf8_error()).into()
+    })
+}
+
+pub(crate) fn write(at: Access<'_>, bytes: &[u8]) -> Result<(), Fault> {
+    let to = open_regular(at, OFlags::WRONLY | OFlags::CREATE, FILE_MODE)?;
+    to.rewrite(at, |mut file| Ok(file.write_all(bytes)?))
+}
+
+/// Opens a copy's destination, and gives it the source's permissions.
+pub(in crate::io) fn open_copy(
+    at: Access<'_>,
+    source: &Stat,
+) -> Result<Opened, Fault> {
+    let mode = at.mode.unwrap_or(permission_bits(source.metadata.mode));
+    let to = open_regular(at, OFlags::WRONLY | OFlags::CREATE, mode)?;
+    if to.stat.id == source.id {
+        return Err(ErrorKind::SameFile.into());
+    } else if permission_bits(to.stat.metadata.mode) != mode {
+        fs::fchmod(&to.file, mode)?;
+    }
+    Ok(to)
+}
+
+impl Opened {
+    /// Empties the file, and has `fill` write it.
+    pub(in crate::io) fn rewrite<T>(
+        &self,
+        at: Access<'_>,
+        fill: impl FnOnce(&File) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let (inodes, id) = (&at.disk.inodes, self.stat.id);
+        at.writes_only(id);
+        if !self.is_new {
+            self.file.set_len(0)?;
+            inodes.forget_tears(id);
+        }
+        let filled = fill(&self.file);
+        inodes.note_change(id);
+        filled.map_err(|fault| {
+            let error = fault.at(at.action, &at.location);
+            inodes.note_tear(&self.file, id, &error);
+            Fault::Complete(error)
+        })
+    }
+}

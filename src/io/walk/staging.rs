@@ -1,0 +1,163 @@
+//! Files that are not yet, or never will be, under their final name.
+
+use std::fs::File;
+use std::io::Write;
+
+use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Uid};
+use rustix::io::Errno;
+use slog::{Logger, warn};
+use uuid::Uuid;
+
+use super::Access;
+use super::content::FILE_MODE;
+use super::dir::{Dir, if_exists, permission_bits, require_file};
+use crate::io::file::Naming;
+use crate::io::{FileHandle, OpenFile, Order};
+use crate::mounts::stat::{FileId, Stat};
+use crate::names::{Fault, Location, Metadata};
+use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+/// Followed by the adoption's staging id, a dot and a random id. A sweep must
+/// recognise what every earlier release left, so this never changes.
+const PREFIX: &str = ".disk-lease-staged.";
+const PRIVATE: Mode = Mode::from_raw_mode(0o600);
+
+/// A temporary name beside its destination, removed on drop unless committed.
+pub(in crate::io) struct Staging {
+    dir: Dir,
+    temporary: String,
+    destination: String,
+    is_committed: AtomicBool,
+    log: Logger,
+}
+
+/// The order of a job that changes only temporary names in `dir`.
+pub(crate) fn changes_temporaries(dir: &Location) -> Order {
+    Order::changes(&dir.listed(PREFIX))
+}
+
+/// A path in `dir` by which to order the jobs of a temporary file.
+pub(in crate::io) fn stand_in(dir: &Location, file: FileId) -> Location {
+    dir.listed(&format!("{PREFIX}{}", file.inode))
+}
+
+pub(crate) fn stage(at: Access<'_>) -> Result<FileHandle, Fault> {
+    let (file, stat, staging) = create_staged(at)?;
+    OpenFile::register(&at, file, &stat, Naming::Staged(staging.into()))
+}
+
+pub(crate) fn replace(at: Access<'_>, bytes: &[u8]) -> Result<(), Fault> {
+    let (mut file, _, staging) = create_staged(at)?;
+    file.write_all(bytes)?;
+    file.sync_all()?;
+    staging.commit()
+}
+
+fn create_staged(at: Access<'_>) -> Result<(File, Stat, Staging), Fault> {
+    let (dir, name) = at.parent_of_entry()?;
+    // A directory that is only open to search cannot be synced.
+    let dir = dir.enter_to_read(".")?;
+    let old = if_exists(at.settled_stat(&dir, name).and_then(require_file))?;
+    // Nobody else may open it before it has the old file's owner.
+    let mode =
+        if old.is_some() { PRIVATE } else { at.mode.unwrap_or(FILE_MODE) };
+    let (file, stat, temporary) = create_temporary(at, &dir, mode)?;
+    let staging = Staging {
+        dir,
+        temporary,
+        destination: name.to_owned(),
+        is_committed: AtomicBool::new(false),
+        log: at.disk.log.clone(),
+    };
+    if let Some(Stat { metadata: old, .. }) = old {
+        keep_owner(&file, &stat.metadata, &old)?;
+        fs::fchmod(&file, at.mode.unwrap_or(permission_bits(old.mode)))?;
+    }
+    Ok((file, stat, staging))
+}
+
+/// Only root may give a file away, and others may still choose its group.
+fn keep_owner(
+    file: &File,
+    new: &Metadata,
+    old: &Metadata,
+) -> Result<(), Errno> {
+    if (new.uid, new.gid) == (old.uid, old.gid) {
+        return Ok(());
+    }
+    for owner in [Some(Uid::from_raw(old.uid)), None] {
+        match fs::fchown(file, owner, Some(Gid::from_raw(old.gid))) {
+            Err(Errno::PERM) => {}
+            outcome => return outcome,
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn tempfile(at: Access<'_>) -> Result<FileHandle, Fault> {
+    at.require_live()?;
+    let dir = at.walk(at.location.relative_path())?;
+    let (file, stat, name) = create_temporary(at, &dir, PRIVATE)?;
+    fs::unlinkat(&dir.fd, &name, AtFlags::empty())?;
+    OpenFile::register(&at, file, &stat, Naming::Anonymous)
+}
+
+pub(crate) fn sweep(at: Access<'_>) -> Result<usize, Fault> {
+    at.require_live()?;
+    let dir = at.readable_dir()?;
+    let mut removed = 0;
+    dir.for_each_name(at, |name| {
+        let owner = name.to_str().ok().and_then(staging_id);
+        if owner.is_some_and(|owner| owner != at.disk.staging_id)
+            && if_exists(dir.stat(name))?.is_some_and(|s| s.metadata.is_file())
+            && if_exists(fs::unlinkat(&dir.fd, name, AtFlags::empty()))?
+                .is_some()
+        {
+            removed += 1;
+        }
+        Ok(())
+    })?;
+    Ok(removed)
+}
+
+fn staging_id(name: &str) -> Option<Uuid> {
+    let (owner, unique) = name.strip_prefix(PREFIX)?.split_once('.')?;
+    unique.parse::<Uuid>().and(owner.parse()).ok()
+}
+
+fn create_temporary(
+    at: Access<'_>,
+    dir: &Dir,
+    mode: Mode,
+) -> Result<(File, Stat, String), Fault> {
+    let (owner, unique) = (at.disk.staging_id, Uuid::new_v4());
+    let name = format!("{PREFIX}{}.{}", owner.simple(), unique.simple());
+    let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL;
+    let (file, stat) = dir.open_file(&name, flags, mode)?;
+    at.disk.inodes.forget_tears(stat.id);
+    Ok((file, stat, name))
+}
+
+impl Staging {
+    /// Gives a file that is already synced its final name, durably.
+    pub(in crate::io) fn commit(&self) -> Result<(), Fault> {
+        let Self { dir, temporary, destination, .. } = self;
+        if_exists(dir.stat(destination).and_then(require_file))?;
+        fs::renameat(&dir.fd, temporary, &dir.fd, destination)?;
+        self.is_committed.store(true, SeqCst);
+        Ok(fs::fsync(&dir.fd)?)
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        let Self { dir, temporary, log, .. } = &*self;
+        if !self.is_committed.load(SeqCst)
+            && let Err(error) =
+                if_exists(fs::unlinkat(&dir.fd, temporary, AtFlags::empty()))
+        {
+            warn!(log, "cannot discard a staged file";
+                "name" => temporary, "error" => %error);
+        }
+    }
+}
