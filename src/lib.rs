@@ -100,18 +100,19 @@ mod migrating {}
 
 pub use audit::{Audit, AuditReport, Unanswered, UninspectedProcess};
 pub use chain::{
-    Async, Blocking, BlockingTask, Claim, Dataset, DirEntry, FileAccess, Lease,
-    LeasedChild, LeasedCommand, LeasedFile, LeasedPath, ManagedDisk, Mode, Op,
-    OwnedFile, Pathless, PendingClaim, ReadDir, ReadOnly, StagedFile, Writable,
+    Async, Blocking, BlockingTask, Claim, Dataset, DatasetLease, DirEntry,
+    FileAccess, Lease, LeasedChild, LeasedCommand, LeasedFile, LeasedPath,
+    ManagedDisk, Mode, Op, OwnedFile, Pathless, PendingClaim, ReadDir,
+    ReadOnly, StagedFile, Writable,
 };
 pub use count::{Holder, Operation, ProcessUse};
 pub use names::{
-    DatasetName, DiskId, DiskIdentity, DiskSpec, Error, ErrorKind, FileType,
-    Generation, Location, Metadata, PoolName, Result,
+    DatasetName, DiskId, DiskIdentity, DiskRef, DiskSpec, Error, ErrorKind,
+    FileType, Generation, Location, Metadata, PoolName, Result,
 };
 pub use registry::{
-    Blockers, Consumer, DiskState, DiskStatus, DiskWatch, FactError,
-    IntentError, Inventory, InventoryWatch, Registry, RegistryConfig, Release,
-    ReleaseCause, ReleaseError, Relinquished, Wait, Withdrawal,
-    WithdrawalStatus, Withdrawn,
+    Blockers, Consumer, DiskState, DiskStatus, DiskWatch, FactError, Import,
+    IntentError, Inventory, InventoryWatch, Leases, Recovery, Registry,
+    RegistryConfig, Release, ReleaseCause, ReleaseError, Relinquished, Removal,
+    Wait, Withdrawal, WithdrawalStatus, Withdrawn,
 };

@@ -47,6 +47,8 @@ pub enum AuditReport {
     },
     /// The owner turned the audit off.
     Skipped,
+    /// The pool is exported, so no process can be using it.
+    Exported,
 }
 
 /// A process that the kernel would not show the audit all of, as a rule for
@@ -93,6 +95,7 @@ impl fmt::Display for AuditReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Skipped => f.write_str("skipped"),
+            Self::Exported => f.write_str("not needed"),
             Self::Passed { uninspected } => match uninspected.len() {
                 0 => f.write_str("passed"),
                 count => write!(f, "passed with {count} uninspected"),

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::lease::first_of;
-use super::{Lease, ManagedDisk, Mode};
+use super::{Lease, ManagedDisk, Mode, Request, first_of};
 use crate::count::{ClaimKey, Hold, Origin, Part, Standing, Use, Voucher};
 use crate::io::Disk;
 use crate::names::{DatasetName, Location, Result};
@@ -241,9 +240,10 @@ impl<P> Claim<P> {
 fn release_requested(parts: &[Part]) -> impl Future<Output = ()> + use<> {
     let requests = parts.iter().map(|Part { location, hold }| {
         let (gate, name) = (hold.gate().clone(), location.innermost_dataset());
-        async move { gate.requested(None, Some(&name)).await }
+        Box::pin(async move { gate.requested(None, Some(&name)).await })
+            as Request<'_>
     });
-    first_of(requests.map(Box::pin).collect())
+    first_of(requests.collect())
 }
 
 impl<P> fmt::Debug for PendingClaim<P> {

@@ -1,14 +1,15 @@
 //! The lease, which every other link borrows.
 
 use std::fmt;
+use std::ops::Deref;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::Poll;
 
-use super::ManagedDisk;
+use super::{Dataset, LeasedPath, ManagedDisk};
 use crate::count::{HolderId, Origin};
 use crate::io::Disk;
-use crate::names::{DiskId, ErrorKind, Result};
+use crate::names::{DatasetName, DiskId, ErrorKind, Result};
 
 /// A hold on one disk, which is not relinquished until this is dropped.
 ///
@@ -33,8 +34,54 @@ use crate::names::{DiskId, ErrorKind, Result};
 /// ```
 #[must_use = "dropping a lease lets go of the disk"]
 pub struct Lease {
-    pub(super) disk: Arc<Disk>,
+    pub(crate) disk: Arc<Disk>,
     pub(super) id: HolderId,
+}
+
+/// A [`Lease`] that was taken for one dataset, from
+/// [`Consumer::lease_each`](crate::Consumer::lease_each).
+///
+/// ```
+/// # use disk_lease::{DatasetName, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(2).await;
+/// # let consumer = sled.registry().consumer("example");
+/// for lease in consumer.lease_each(DatasetName::DEBUG) {
+///     lease.dataset().join("id")?.write(lease.disk_id().to_string()).await?;
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+#[must_use = "dropping a lease lets go of the disk"]
+pub struct DatasetLease {
+    lease: Lease,
+    name: DatasetName,
+}
+
+impl DatasetLease {
+    pub(crate) fn new(lease: Lease, name: DatasetName) -> Self {
+        Self { lease, name }
+    }
+
+    /// The dataset. Each operation checks that it is still offered.
+    pub fn dataset(&self) -> Dataset<'_> {
+        let root = self.lease.disk.root(self.name.clone());
+        Dataset::new(LeasedPath::new(self.lease.disk(), root))
+    }
+}
+
+impl Deref for DatasetLease {
+    type Target = Lease;
+
+    fn deref(&self) -> &Lease {
+        &self.lease
+    }
+}
+
+impl From<DatasetLease> for Lease {
+    fn from(lease: DatasetLease) -> Self {
+        lease.lease
+    }
 }
 
 impl Lease {
@@ -79,6 +126,10 @@ impl Lease {
     ///
     /// This works while the disk is releasing, so that a holder can get help in
     /// letting go. The new lease outlives this one.
+    ///
+    /// # Errors
+    ///
+    /// If this lease is fenced.
     #[track_caller]
     pub fn lend(&self, consumer: impl AsRef<str>) -> Result<Lease> {
         Self::lent_by(&self.disk, self.id, consumer.as_ref().into())
@@ -96,10 +147,12 @@ impl Lease {
         self.disk.gate.requested(self.id, None).await;
     }
 
-    /// Runs `work` until the owner wants the disk back, then drops it and fails
-    /// with [`ErrorKind::Releasing`].
+    /// Runs `work` until the owner wants the disk back, and then drops it. As
+    /// cancel-safe as `work` is.
     ///
-    /// As cancel-safe as `work` is.
+    /// # Errors
+    ///
+    /// [`ErrorKind::Releasing`], if `work` did not finish first.
     pub async fn run_until_release_requested<T>(
         &self,
         work: impl Future<Output = T>,
@@ -135,8 +188,10 @@ impl Lease {
     }
 }
 
+pub(crate) type Request<'a> = Pin<Box<dyn Future<Output = ()> + Send + 'a>>;
+
 /// Returns once any of `requests` does.
-pub(crate) async fn first_of(mut requests: Vec<Pin<Box<impl Future>>>) {
+pub(crate) async fn first_of(mut requests: Vec<Request<'_>>) {
     std::future::poll_fn(|cx| {
         match requests.iter_mut().any(|one| one.as_mut().poll(cx).is_ready()) {
             true => Poll::Ready(()),

@@ -7,6 +7,7 @@ use crate::names::{DatasetName, ErrorKind, Location};
 
 #[derive(Default)]
 pub(super) struct Datasets {
+    /// A withdrawal hides these, and does not remove them.
     offered: BTreeSet<DatasetName>,
     /// With the number of holds, files and operations that still use each.
     withdrawn: BTreeMap<DatasetName, usize>,
@@ -37,8 +38,12 @@ impl Cover {
 }
 
 impl Datasets {
-    pub(super) fn offered(&self) -> &BTreeSet<DatasetName> {
-        &self.offered
+    pub(super) fn offers(&self, name: &DatasetName) -> bool {
+        self.offered.contains(name) && !self.is_withdrawn(name)
+    }
+
+    pub(super) fn offered(&self) -> impl Iterator<Item = &DatasetName> {
+        self.offered.iter().filter(|name| !self.is_withdrawn(name))
     }
 
     /// What work at `location` counts against, if anything is withdrawn.
@@ -83,8 +88,11 @@ impl Datasets {
         self.offered.insert(name);
     }
 
+    pub(super) fn forget_offers(&mut self, outer: &DatasetName) {
+        self.offered.retain(|offered| !offered.is_within(outer));
+    }
+
     pub(super) fn withdraw(&mut self, name: &DatasetName, users: usize) {
-        self.offered.retain(|offered| !offered.is_within(name));
         self.withdrawn.insert(name.clone(), users);
     }
 
@@ -123,15 +131,15 @@ impl Datasets {
 }
 
 /// The names nested in a dataset, as a range of a sorted map.
-pub(crate) struct Below([String; 2]);
+struct Below([String; 2]);
 
 impl Below {
-    pub(crate) fn new(name: &DatasetName) -> Self {
+    fn new(name: &DatasetName) -> Self {
         // `0` is the character after `/`.
         Self(['/', '0'].map(|next| format!("{name}{next}")))
     }
 
-    pub(crate) fn range(&self) -> (Bound<&str>, Bound<&str>) {
+    fn range(&self) -> (Bound<&str>, Bound<&str>) {
         (Bound::Included(&self.0[0]), Bound::Excluded(&self.0[1]))
     }
 }

@@ -8,12 +8,12 @@ use tokio::sync::Notify;
 use super::claims::Claims;
 use super::datasets::{Cover, Datasets};
 use super::holder::{Activity, External, HolderRecord, TicketRecord};
-use super::{HolderId, Origin};
+use super::{HolderId, Origin, Revoke};
 use crate::names::{DatasetName, ErrorKind};
 use crate::sync::{Mutex, MutexGuard};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Phase {
+pub(super) enum Phase {
     Pending,
     Open,
     /// Only those who hold the disk can add holders, so zero is final.
@@ -64,14 +64,10 @@ impl Gate {
         Self { count, requested: Notify::new(), on_progress }
     }
 
-    pub(crate) fn phase(&self) -> Phase {
-        self.lock().phase
-    }
-
     /// Admits leases, unless one from an earlier adoption remains.
     pub(crate) fn try_open(&self) -> bool {
         let mut count = self.lock();
-        // Recovery may lend leases from claims on a disk that is pending.
+        // Recovery's claims may lend leases on a disk that is pending.
         let opens = count.phase == Phase::Pending || count.leases == 0;
         if opens {
             count.phase = Phase::Open;
@@ -79,10 +75,13 @@ impl Gate {
         opens
     }
 
-    pub(crate) fn request_release(&self) {
+    /// Refuses new leases. Holders hear of it at `wake_holders`.
+    pub(crate) fn close(&self) {
         let mut count = self.lock();
         count.phase = count.phase.max(Phase::Draining);
-        drop(count);
+    }
+
+    pub(crate) fn wake_holders(&self) {
         self.requested.notify_waiters();
     }
 
@@ -97,8 +96,10 @@ impl Gate {
             count.tickets.iter().filter(|(_, t)| t.is_within(Some(name)));
         let users = held.filter(|c| c.delays(name)).count() + work.count();
         count.datasets.withdraw(name, users);
-        drop(count);
-        self.requested.notify_waiters();
+    }
+
+    pub(crate) fn forget_offers(&self, outer: &DatasetName) {
+        self.lock().datasets.forget_offers(outer);
     }
 
     pub(crate) fn forget_withdrawal(&self, name: &DatasetName) {
@@ -106,11 +107,11 @@ impl Gate {
     }
 
     pub(crate) fn offers(&self, name: &DatasetName) -> bool {
-        self.lock().datasets.offered().contains(name)
+        self.lock().datasets.offers(name)
     }
 
     pub(crate) fn offered(&self) -> Vec<DatasetName> {
-        self.lock().datasets.offered().iter().cloned().collect()
+        self.lock().datasets.offered().cloned().collect()
     }
 
     /// Whether nothing holds the disk, or the withdrawn `dataset`.
@@ -122,6 +123,13 @@ impl Gate {
         }
     }
 
+    /// Whether something holds a fenced disk, and it is only files and
+    /// operations.
+    pub(crate) fn has_only_system_calls(&self) -> bool {
+        let count = self.lock();
+        count.leases > 0 && count.leases == count.holders.len()
+    }
+
     /// Frees the tables of a disk that is relinquished.
     pub(crate) fn shrink(&self) {
         let mut count = self.lock();
@@ -130,8 +138,11 @@ impl Gate {
     }
 
     /// Ends every lease on the disk, or only the work within `dataset`, and
-    /// starts to close the files concerned. Each stays counted until closed.
-    pub(crate) fn fence(&self, dataset: Option<&DatasetName>) {
+    /// gives the files to revoke. Each stays counted until it is closed.
+    pub(crate) fn fence(
+        &self,
+        dataset: Option<&DatasetName>,
+    ) -> Vec<Arc<dyn Revoke>> {
         let mut count = self.lock();
         let mut files = Vec::new();
         for (_, ticket) in &mut count.tickets {
@@ -151,8 +162,7 @@ impl Gate {
                 count.remove_if_done(slot);
             }
         }
-        drop(count);
-        files.into_iter().for_each(|file| file.revoke());
+        files
     }
 }
 

@@ -30,6 +30,11 @@ impl Origin {
         Self { consumer, call_site, since: Instant::now() }
     }
 
+    /// The same call site, as of now.
+    pub(crate) fn renewed(&self) -> Self {
+        Self { since: Instant::now(), ..self.clone() }
+    }
+
     pub(crate) fn consumer(&self) -> Arc<str> {
         self.consumer.clone()
     }

@@ -11,8 +11,9 @@ mod report;
 mod ticket;
 
 pub(crate) use claims::{ClaimKey, Part, Standing};
-pub(crate) use gate::{Gate, Phase, Progress};
+pub(crate) use gate::{Gate, Progress};
 pub(crate) use hold::{Hold, Use, Voucher};
 pub(crate) use holder::{HolderId, Origin};
+pub(crate) use report::rounded;
 pub use report::{Holder, Operation, ProcessUse};
 pub(crate) use ticket::{Revoke, Ticket};

@@ -123,6 +123,48 @@ impl fmt::Display for PoolName {
     }
 }
 
+/// A disk, by either of its names. Calls take a [`DiskId`] or a [`PoolName`].
+///
+/// ```
+/// use disk_lease::{DiskRef, PoolName};
+///
+/// assert_eq!(DiskRef::from(PoolName::Ramdisk).to_string(), "pool rpool");
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DiskRef {
+    /// Its id.
+    Id(DiskId),
+    /// Its pool.
+    Pool(PoolName),
+}
+
+impl DiskRef {
+    pub(crate) fn names(self, disk: &DiskSpec) -> bool {
+        self == Self::Id(disk.id) || self == Self::Pool(disk.pool)
+    }
+}
+
+impl From<DiskId> for DiskRef {
+    fn from(id: DiskId) -> Self {
+        Self::Id(id)
+    }
+}
+
+impl From<PoolName> for DiskRef {
+    fn from(pool: PoolName) -> Self {
+        Self::Pool(pool)
+    }
+}
+
+impl fmt::Display for DiskRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Id(id) => write!(f, "disk {id}"),
+            Self::Pool(pool) => write!(f, "pool {pool}"),
+        }
+    }
+}
+
 /// The hardware that a pool lives on.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[derive(Serialize, Deserialize, JsonSchema)]

@@ -7,7 +7,7 @@ mod location;
 mod metadata;
 
 pub use dataset_name::DatasetName;
-pub use disk::{DiskId, DiskIdentity, DiskSpec, Generation, PoolName};
+pub use disk::{DiskId, DiskIdentity, DiskRef, DiskSpec, Generation, PoolName};
 pub use error::{Error, ErrorKind, Result};
 pub(crate) use error::{Fault, MAX_CLOSURES, MAX_ENTRIES};
 pub use location::Location;

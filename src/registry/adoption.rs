@@ -1,34 +1,25 @@
-//! One stay of one disk, from when it is first known to when it is
-//! relinquished.
+//! One stay of one disk, from when it is first known until it is forgotten.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::ReleaseCause;
 use super::drain::Drain;
+use super::lifecycle::{Departure, Fence, Lifecycle, Presence};
 use crate::io::Disk;
 use crate::names::{DatasetName, DiskSpec, Generation};
 
-pub(super) type Releasing = (ReleaseCause, Arc<Drain>);
-
 pub(super) struct Adoption {
-    /// Tells a pulled disk's return from its first stay, which has the same
-    /// gate.
     pub(super) number: u64,
     pub(super) disk: Arc<Disk>,
-    /// The owner has adopted the disk, and has not since lost or removed it.
-    /// On a disk that is releasing, this means that it is coming back.
-    pub(super) present: bool,
-    /// And not lost since. Otherwise its audit may have had no pool to look
-    /// at.
-    pub(super) was_adopted: bool,
-    /// The control plane does not want it. This is never undone.
-    pub(super) removed: bool,
+    pub(super) lifecycle: Lifecycle,
+    /// How many `Import` guards exist.
+    pub(super) imports: usize,
     /// Generations can be skipped, so all that is known of a removal is that
     /// it came after this.
     pub(super) last_wanted: Option<Generation>,
-    pub(super) release: Option<Releasing>,
-    pub(super) withdrawals: BTreeMap<DatasetName, Arc<Drain>>,
+    /// Its release under `None`, and its withdrawals. One that is over has none
+    /// once its id, pool or hardware has been managed again (invariant 9).
+    pub(super) drains: BTreeMap<Option<DatasetName>, Drain>,
 }
 
 impl Adoption {
@@ -36,20 +27,57 @@ impl Adoption {
         &self.disk.spec
     }
 
-    /// In use, or waiting to be.
-    pub(super) fn is_live(&self) -> bool {
-        self.release.is_none() || self.present
+    pub(super) fn release(&self) -> Option<&Drain> {
+        self.drains.get(&None)
     }
 
-    pub(super) fn release_drain(&self) -> Option<&Arc<Drain>> {
-        self.release.as_ref().map(|(_, drain)| drain)
+    /// Nothing can hold it again.
+    pub(super) fn is_over(&self) -> bool {
+        self.is_exported()
+            || matches!(self.lifecycle, Lifecycle::Relinquished(..))
     }
 
-    pub(super) fn drains(&self) -> impl Iterator<Item = &Arc<Drain>> {
-        self.release_drain().into_iter().chain(self.withdrawals.values())
+    pub(super) fn is_exported(&self) -> bool {
+        matches!(self.lifecycle, Lifecycle::Exported(..))
     }
 
+    pub(super) fn is_removed(&self) -> bool {
+        self.lifecycle.departure().is_some_and(|departure| departure.removed)
+    }
+
+    /// Removed, and neither exported nor back in use.
+    pub(super) fn awaits_export(&self) -> bool {
+        self.is_removed() && !self.is_exported() && self.release().is_some()
+    }
+
+    /// Managed, or on its way to be.
+    pub(super) fn is_in_use(&self) -> bool {
+        let is_leaving = matches!(self.lifecycle, Lifecycle::Releasing(_));
+        self.imports > 0 || !(is_leaving || self.is_over())
+    }
+
+    /// Whether a proof would be wrong if its id, pool or hardware were used.
     pub(super) fn has_proofs(&self) -> bool {
-        self.drains().any(|drain| drain.has_proofs())
+        let drains = self.drains.iter().filter(|(_, drain)| drain.proofs > 0);
+        drains.take(1).any(|(dataset, _)| dataset.is_none() || self.is_over())
+    }
+
+    /// Its device is dead, and only system calls on it are left.
+    pub(super) fn is_stuck(&self) -> bool {
+        matches!(
+            self.lifecycle,
+            Lifecycle::Releasing(Departure {
+                pool: Presence::Lost | Presence::Failed(_),
+                fence: Fence::Overdue,
+                ..
+            })
+        ) && self.imports == 0
+            && self.disk.gate.has_only_system_calls()
+    }
+
+    /// The drains that have yet to pass an audit, and still matter.
+    pub(super) fn unfinished(&self) -> impl Iterator<Item = &Drain> {
+        let drains = (!self.is_over()).then(|| self.drains.values());
+        drains.into_iter().flatten().filter(|drain| !drain.has_passed())
     }
 }

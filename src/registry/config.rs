@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use camino::Utf8PathBuf;
 
-use super::Audit;
+use crate::audit::Audit;
 
 /// Settings for [`Registry::new`](crate::Registry::new). The defaults are
 /// production's.

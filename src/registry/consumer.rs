@@ -5,34 +5,36 @@ use std::sync::Arc;
 
 use camino::Utf8Path;
 
-use super::DiskWatch;
-use super::state::{Shared, State};
-use crate::chain::{Claim, Lease, Pathless, PendingClaim};
+use super::shared::Shared;
+use super::state::State;
+use super::{DiskWatch, Leases};
+use crate::chain::{Claim, DatasetLease, Lease, Pathless, PendingClaim};
 use crate::count::{Origin, Voucher};
 use crate::io::Disk;
+use crate::mounts::Place;
 use crate::names::{
-    DatasetName, DiskId, DiskSpec, ErrorKind, Location, PoolName, Result,
+    DatasetName, DiskId, DiskRef, ErrorKind, Location, PoolName, Result,
 };
 
 /// One named user of disks, from
 /// [`Registry::consumer`](crate::Registry::consumer).
 ///
-/// It holds no disk itself, is cheap to clone, and never blocks or does I/O.
+/// It holds no disk itself, is cheap to clone, and never blocks.
 ///
 /// ```
 /// # use disk_lease::{DatasetName, testing::TestSled};
 /// # #[tokio::main] async fn main() -> std::io::Result<()> {
 /// # let sled = TestSled::new(2).await;
 /// let consumer = sled.registry().consumer("zone-bundles");
-/// for lease in consumer.lease_all(DatasetName::DEBUG) {
-///     let debug = lease.disk().dataset(DatasetName::DEBUG)?;
+/// for lease in consumer.lease_each(DatasetName::DEBUG) {
+///     let debug = lease.dataset();
 ///     println!("{debug} has {} entries", debug.root().walk().await?.len());
 /// }
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
 pub struct Consumer {
-    shared: Arc<Shared>,
+    pub(super) shared: Arc<Shared>,
     name: Arc<str>,
 }
 
@@ -47,40 +49,45 @@ impl Consumer {
         &self.name
     }
 
-    /// Leases a managed disk. Any other fails with [`ErrorKind::UnknownDisk`],
-    /// [`ErrorKind::Pending`] or [`ErrorKind::Releasing`].
+    /// Leases a managed disk.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::UnknownDisk`], [`ErrorKind::Pending`] or
+    /// [`ErrorKind::Releasing`].
     #[track_caller]
     pub fn lease(&self, disk: DiskId) -> Result<Lease> {
-        let origin = self.origin();
-        let lease = self.shared.read().lease(disk, origin);
-        lease.map_err(|kind| kind.during(format!("lease disk {disk}")))
+        self.lease_from(disk.into(), self.origin())
     }
 
     /// Like [`lease`](Self::lease), for the disk that has `pool`.
+    ///
+    /// # Errors
+    ///
+    /// As for `lease`.
     #[track_caller]
     pub fn lease_pool(&self, pool: PoolName) -> Result<Lease> {
-        let (origin, state) = (self.origin(), self.shared.read());
-        let lease = match state.known_disks().find(|disk| disk.pool() == pool) {
-            None => Err(ErrorKind::UnknownDisk),
-            // The id has since been given to another pool.
-            Some(disk) if state.spec(disk.id()) != Some(disk) => {
-                Err(ErrorKind::Releasing)
-            }
-            Some(disk) => state.lease(disk.id(), origin),
-        };
-        lease.map_err(|kind| kind.during(format!("lease pool {pool}")))
+        self.lease_from(pool.into(), self.origin())
+    }
+
+    /// One value for a job that spans disks. It starts with no lease.
+    pub fn leases(&self) -> Leases {
+        Leases::new(self.clone())
     }
 
     /// Leases one managed disk that offers `dataset`, taking them in turn.
-    /// Fails with [`ErrorKind::NotOffered`] if there is none.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::NotOffered`] if there is none.
     #[track_caller]
     pub fn lease_any(&self, dataset: DatasetName) -> Result<Lease> {
         let (origin, state) = (self.origin(), self.shared.read());
         let mut last_choice = self.shared.last_choice.lock().unwrap();
         let last = last_choice.get(&dataset).copied();
-        let later =
-            state.offering(&dataset).filter(|disk| Some(disk.spec.id()) > last);
-        let choice = later.chain(state.offering(&dataset)).next();
+        let offering = || state.offering(&dataset).map(|(disk, _)| disk);
+        let later = offering().filter(|disk| Some(disk.spec.id()) > last);
+        let choice = later.chain(offering()).next();
         let lease = choice
             .ok_or(ErrorKind::NotOffered)
             .and_then(|disk| Lease::take(disk, origin));
@@ -91,82 +98,126 @@ impl Consumer {
         Ok(lease)
     }
 
-    /// Leases every managed disk that offers `dataset`, in order of id.
-    ///
-    /// For slow work, take the leases by value and skip any whose release has
-    /// been requested, so that one disk is not held while you work on
-    /// another.
+    /// Leases each managed disk that offers `dataset`, in order of id, and only
+    /// when the iterator reaches it. So slow work on one disk holds no other,
+    /// and a disk that has left by then is skipped.
     #[track_caller]
-    pub fn lease_all(&self, dataset: DatasetName) -> Vec<Lease> {
-        let (origin, state) = (self.origin(), self.shared.read());
-        let disks = state.offering(&dataset);
-        disks
-            .filter_map(|disk| Lease::take(disk, origin.clone()).ok())
-            .collect()
+    pub fn lease_each(
+        &self,
+        dataset: DatasetName,
+    ) -> impl Iterator<Item = DatasetLease> + Send + Sync + use<> {
+        let origin = self.origin();
+        self.offering(&dataset).into_iter().filter_map(move |disk| {
+            let offers = disk.gate.offers(&dataset).then_some(&disk);
+            let lease = Lease::take(offers?, origin.renewed()).ok()?;
+            Some(DatasetLease::new(lease, dataset.clone()))
+        })
     }
 
-    /// Follows the set of disks that [`lease_all`](Self::lease_all) would
-    /// lease.
+    /// Follows the set of managed disks that offer `dataset`.
     pub fn watch(&self, dataset: DatasetName) -> DiskWatch {
         DiskWatch::new(&self.shared, dataset)
     }
 
+    pub(super) fn offering(&self, dataset: &DatasetName) -> Vec<Arc<Disk>> {
+        let state = self.shared.read();
+        state.offering(dataset).map(|(disk, _)| disk.clone()).collect()
+    }
+
+    pub(super) fn lease_from(
+        &self,
+        disk: DiskRef,
+        origin: Origin,
+    ) -> Result<Lease> {
+        let state = self.shared.read();
+        let lease = match state.managed(disk) {
+            Some(disk) => Lease::take(disk, origin),
+            None => Err(state.refusal(disk)),
+        };
+        lease.map_err(|kind| kind.during(format!("lease {disk}")))
+    }
+
     #[track_caller]
-    fn origin(&self) -> Origin {
+    pub(super) fn origin(&self) -> Origin {
         Origin::here(self.name.clone())
     }
 }
 
 /// Locations.
 impl Consumer {
-    /// The root of a dataset, on any disk that the registry knows.
+    /// The root of a dataset, on a disk given by its id or its pool.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::UnknownDisk`].
     pub fn location(
         &self,
-        disk: DiskId,
+        disk: impl Into<DiskRef>,
         dataset: DatasetName,
     ) -> Result<Location> {
-        let state = self.shared.read();
-        let spec = state.spec(disk);
-        let unknown =
-            || ErrorKind::UnknownDisk.during(format!("find disk {disk}"));
-        Ok(Location::root(spec.ok_or_else(unknown)?, dataset))
+        let (disk, state) = (disk.into(), self.shared.read());
+        let unknown = || ErrorKind::UnknownDisk.during(format!("find {disk}"));
+        Ok(Location::root(state.spec(disk).ok_or_else(unknown)?, dataset))
     }
 
-    /// Finds an absolute path from outside, such as a zone's root, in the
-    /// innermost offered dataset that has it. The path is not looked up on
-    /// disk.
+    /// Finds the dataset or snapshot that the mount table says holds an
+    /// absolute path from outside, such as a zone's root. The path itself is
+    /// not looked up on disk.
     ///
-    /// Fails with [`ErrorKind::UnmanagedDisk`] for any pool that is not
-    /// managed, known or not, and with [`ErrorKind::NotADisk`] outside the
-    /// pools. Until recovery is finished, every adopted pool counts as
-    /// managed.
-    pub fn locate(&self, absolute: impl AsRef<Utf8Path>) -> Result<Location> {
-        let mounts = self.shared.read().mounts.clone();
-        let place = mounts.locate_blocking(absolute.as_ref())?;
-        let state = self.shared.read();
-        let disk =
-            state.findable(place.pool).map_err(|kind| match place.pool {
-                PoolName::Ramdisk => {
-                    ErrorKind::NotADisk.of("locate", absolute.as_ref().as_str())
-                }
-                pool => kind.during(format!("locate a path in {pool}")),
-            })?;
-        place.location(disk.spec.id(), &disk.gate.offered())
+    /// # Errors
+    ///
+    /// [`ErrorKind::UnmanagedDisk`] for any pool that is not managed, known or
+    /// not, and [`ErrorKind::NotADisk`] outside the pools.
+    pub async fn locate(
+        &self,
+        absolute: impl AsRef<Utf8Path>,
+    ) -> Result<Location> {
+        let place = self.shared.mounts.locate(absolute.as_ref()).await?;
+        locate_on(self.managed(place.pool), &place)
     }
 
     /// Like [`locate`](Self::locate), for the name that `zfs` knows a dataset,
     /// zvol or snapshot by. It need not be offered.
+    ///
+    /// # Errors
+    ///
+    /// As for `locate`, and [`ErrorKind::InvalidName`].
     pub fn locate_dataset(&self, zfs_name: &str) -> Result<Location> {
-        let refuse = |kind: ErrorKind| kind.of("locate the dataset", zfs_name);
-        let (pool, name) = zfs_name.split_once('/').unwrap_or((zfs_name, ""));
-        let state = self.shared.read();
-        let disk = state.findable(pool.parse()?).map_err(refuse)?;
-        match name.split_once('@') {
-            Some((name, snapshot)) => {
-                disk.root(name.parse()?).in_snapshot(snapshot)
-            }
-            None => Ok(disk.root(name.parse()?)),
+        locate_name(zfs_name, |pool| Some(self.managed(pool)?.spec.id()))
+    }
+
+    pub(super) fn managed(&self, pool: PoolName) -> Option<Arc<Disk>> {
+        self.shared.read().managed(pool.into()).cloned()
+    }
+}
+
+pub(super) fn locate_on(
+    disk: Option<Arc<Disk>>,
+    place: &Place,
+) -> Result<Location> {
+    let kind = match (disk, place.pool) {
+        (Some(disk), _) => {
+            return place.location(disk.spec.id(), &disk.gate.offered());
         }
+        // Most of the root is no dataset of the ramdisk's.
+        (None, PoolName::Ramdisk) => ErrorKind::NotADisk,
+        (None, _) => ErrorKind::UnmanagedDisk,
+    };
+    Err(kind.during(format!("locate a path in {}", place.pool)))
+}
+
+pub(super) fn locate_name(
+    zfs_name: &str,
+    find: impl FnOnce(PoolName) -> Option<DiskId>,
+) -> Result<Location> {
+    let (name, snapshot) = zfs_name.split_once('@').unzip();
+    let (pool, name) = DatasetName::parse_zfs_name(name.unwrap_or(zfs_name))?;
+    let unmanaged =
+        || ErrorKind::UnmanagedDisk.of("locate the dataset", zfs_name);
+    let root = Location::new(find(pool).ok_or_else(unmanaged)?, pool, name);
+    match snapshot {
+        Some(snapshot) => root.in_snapshot(snapshot),
+        None => Ok(root),
     }
 }
 
@@ -174,11 +225,11 @@ impl Consumer {
 impl Consumer {
     /// Claims a path without a lease. Its dataset need not be offered yet.
     ///
-    /// A new claim needs a managed disk; on one that is releasing, a holder can
-    /// still [claim through its lease](crate::LeasedPath::claim). Until
-    /// recovery is finished, any disk that is wanted or adopted will do. If
-    /// one pool has two ids, use the earlier, as [`locate`](Self::locate)
-    /// does.
+    /// # Errors
+    ///
+    /// If the claim is new, and its dataset is withdrawn or its disk is not
+    /// managed. On one that is releasing, a holder can still
+    /// [claim through its lease](crate::LeasedPath::claim).
     #[track_caller]
     pub fn claim(
         &self,
@@ -190,20 +241,24 @@ impl Consumer {
 
     /// Like [`claim`](Self::claim), for a zvol or a dataset delegated to a
     /// zone.
+    ///
+    /// # Errors
+    ///
+    /// As for `claim`.
     #[track_caller]
     pub fn claim_volume(
         &self,
         key: impl AsRef<str>,
         volume: &Location,
     ) -> Result<PendingClaim<Pathless>> {
-        let (disk, voucher) = self.shared.update(|state| {
-            state.await_adoption(volume);
-            let voucher =
-                if state.recovered { Voucher::None } else { Voucher::Recovery };
-            (state.claimable(volume).cloned(), voucher)
-        });
-        let disk = disk.map_err(|kind| kind.at("claim", volume))?;
-        PendingClaim::take(&disk, voucher, self.origin(), key.as_ref(), volume)
+        let disk = self.shared.read().claimable(volume)?;
+        PendingClaim::take(
+            &disk,
+            Voucher::None,
+            self.origin(),
+            key.as_ref(),
+            volume,
+        )
     }
 
     /// A handle to each of this consumer's claims, on every disk.
@@ -225,7 +280,7 @@ impl Consumer {
 
     fn find_claims(&self, key: Option<&str>) -> Vec<Claim<Pathless>> {
         let state = self.shared.read();
-        let claims = state.adoptions.iter().map(|a| &a.disk).flat_map(|disk| {
+        let claims = state.unfinished().map(|a| &a.disk).flat_map(|disk| {
             let standing = disk.gate.claims(&self.name, key).into_iter();
             standing.map(|standing| Claim::listed(disk, standing))
         });
@@ -234,50 +289,27 @@ impl Consumer {
 }
 
 impl State {
-    fn spec(&self, id: DiskId) -> Option<&DiskSpec> {
-        self.known_disks().find(|spec| spec.id() == id)
-    }
-
-    fn lease(&self, id: DiskId, origin: Origin) -> Result<Lease, ErrorKind> {
-        Lease::take(
-            self.managed.get(&id).ok_or_else(|| self.refusal(id))?,
-            origin,
-        )
-    }
-
-    fn findable(&self, pool: PoolName) -> Result<&Arc<Disk>, ErrorKind> {
-        let recovering = self.adoptions.iter().filter(|_| !self.recovered);
-        let mut disks =
-            self.managed.values().chain(recovering.map(|a| &a.disk));
-        disks
-            .find(|disk| disk.spec.pool() == pool)
-            .ok_or(ErrorKind::UnmanagedDisk)
+    fn managed(&self, disk: DiskRef) -> Option<&Arc<Disk>> {
+        let found = match disk {
+            DiskRef::Id(id) => self.managed.get(&id),
+            _ => self.managed.values().find(|(open, _)| disk.names(&open.spec)),
+        };
+        found.map(|(disk, _)| disk)
     }
 
     /// Only a pool's earliest adoption can have holders, or that one's proof
     /// would be wrong.
-    fn claimable(&self, location: &Location) -> Result<&Arc<Disk>, ErrorKind> {
-        let mut disks = self.adoptions.iter().map(|a| &a.disk);
-        match disks.find(|disk| disk.spec.pool() == location.pool()) {
-            Some(disk) if location.is_on(&disk.spec) => Ok(disk),
-            None if self.managed.contains_key(&location.disk()) => {
-                Err(ErrorKind::WrongDisk)
-            }
-            _ => Err(self.refusal(location.disk())),
-        }
-    }
-
-    /// Makes room for claims on a wanted disk that is missing, or not yet
-    /// adopted, though its zones are running.
-    fn await_adoption(&mut self, location: &Location) {
-        let wanted =
-            self.intent.as_ref().and_then(|i| i.disks.get(&location.disk()));
-        if let Some(spec) = wanted.filter(|spec| location.is_on(spec))
-            && !self.recovered
-            && !self.adoptions.iter().any(|a| a.spec().pool() == spec.pool())
+    pub(super) fn claimable(&self, location: &Location) -> Result<Arc<Disk>> {
+        let mut disks = self.unfinished().map(|a| &a.disk);
+        let kind = match disks.find(|disk| disk.spec.pool() == location.pool())
         {
-            self.add_adoption(spec.clone());
-        }
+            Some(disk) if location.is_on(&disk.spec) => return Ok(disk.clone()),
+            _ if self.managed.contains_key(&location.disk()) => {
+                ErrorKind::WrongDisk
+            }
+            _ => self.refusal(location.disk().into()),
+        };
+        Err(kind.at("claim", location))
     }
 }
 

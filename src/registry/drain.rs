@@ -1,120 +1,161 @@
-//! The progress of a disk, or one of its datasets, towards a proof.
+//! The scans that a disk, or one of its datasets, needs for a proof.
+//!
+//! No old scan is trusted. A proof rests on one that began after the last fact,
+//! and after the proof was asked for (invariant 10).
 
-use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
-use slog::{Logger, o};
+use crate::audit::Findings;
+use crate::names::{DatasetName, DiskId, PoolName};
 
-use super::{AuditReport, ReleaseError};
-use crate::count::Holder;
-use crate::io::Disk;
-use crate::names::DatasetName;
-use crate::sync::{Mutex, MutexGuard};
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-pub(super) struct Drain {
-    pub(super) disk: Arc<Disk>,
+/// How long a cancelled wait's scan is kept for the next wait. Without this, a
+/// `select!` loop that is woken often would never get its proof.
+const SPARE_FOR: Duration = Duration::from_secs(1);
+
+/// How handles, timers and scans name a drain, which may have ended.
+#[derive(Clone)]
+pub(super) struct Target {
+    pub(super) adoption: u64,
+    pub(super) disk: DiskId,
+    pub(super) pool: PoolName,
     /// `None` for the whole disk.
     pub(super) dataset: Option<DatasetName>,
-    pub(super) log: Logger,
-    pub(super) started: Instant,
-    pub(super) since: SystemTime,
-    /// Changes only with the registry locked for writing, except that proofs
-    /// are counted with it locked for reading.
-    stage: Mutex<Stage>,
+    pub(super) serial: u64,
 }
 
-pub(super) enum Stage {
-    /// For holders, recovery or an earlier adoption.
-    Waiting,
-    /// With what the last scan found, or why it failed.
-    Auditing(Result<Vec<Holder>, String>),
-    Done {
-        audit: AuditReport,
-        at: SystemTime,
-        proofs: usize,
-        /// The dataset is gone, so the last proof takes the record with it.
-        destroyed: bool,
-        /// Why there will be no more proofs (invariant 9).
-        void: Option<ReleaseError>,
-    },
-    /// Put back into use before it was done.
-    Cancelled,
+pub(super) struct Drain {
+    pub(super) target: Target,
+    pub(super) started: Instant,
+    pub(super) since: SystemTime,
+    pub(super) proofs: usize,
+    /// Whether it lasts with no proof and no call to destroy its dataset.
+    pub(super) lasting: bool,
+    pub(super) destroyers: usize,
+    /// Scans are numbered from 1, and run one at a time.
+    begun: u64,
+    running: Option<Scan>,
+    due: Option<Scan>,
+    last: Option<Scanned>,
+    pause: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Scan {
+    Routine,
+    AskedFor,
+    /// It began before the last fact.
+    Stale,
+}
+
+struct Scanned {
+    number: u64,
+    findings: Findings,
+    spare_until: Option<Instant>,
 }
 
 impl Drain {
-    pub(super) fn new(disk: &Arc<Disk>, dataset: Option<DatasetName>) -> Self {
-        let log = match &dataset {
-            Some(name) => disk.log.new(o!("dataset" => name.to_string())),
-            None => disk.log.clone(),
-        };
+    pub(super) fn new(target: Target) -> Self {
         Self {
-            disk: disk.clone(),
-            dataset,
-            log,
+            lasting: target.dataset.is_none(),
+            target,
             started: Instant::now(),
             since: SystemTime::now(),
-            stage: Mutex::new(Stage::Waiting),
+            proofs: 0,
+            destroyers: 0,
+            begun: 0,
+            running: None,
+            due: Some(Scan::Routine),
+            last: None,
+            pause: FIRST_PAUSE,
         }
     }
 
-    pub(super) fn stage(&self) -> MutexGuard<'_, Stage> {
-        self.stage.lock().unwrap()
+    pub(super) fn findings(&self) -> Option<&Findings> {
+        Some(&self.last.as_ref()?.findings)
     }
 
-    pub(super) fn is_finished(&self) -> bool {
-        matches!(*self.stage(), Stage::Done { .. } | Stage::Cancelled)
+    pub(super) fn has_passed(&self) -> bool {
+        self.findings().is_some_and(Findings::is_pass)
     }
 
-    pub(super) fn gives_proofs(&self) -> bool {
-        matches!(*self.stage(), Stage::Done { void: None, .. })
+    pub(super) fn is_scanning(&self) -> bool {
+        self.running.is_some()
     }
 
-    pub(super) fn has_proofs(&self) -> bool {
-        matches!(*self.stage(), Stage::Done { proofs: 1.., .. })
+    pub(super) fn is_due(&self) -> bool {
+        self.due.is_some() && self.running.is_none()
     }
 
-    pub(super) fn finish(&self, audit: AuditReport) {
-        let at = SystemTime::now();
-        *self.stage() =
-            Stage::Done { audit, at, proofs: 0, destroyed: false, void: None };
+    /// Forgets every scan so far, the running one included.
+    pub(super) fn reaudit(&mut self) {
+        self.running = self.running.map(|_| Scan::Stale);
+        self.due = Some(Scan::Routine);
+        (self.last, self.pause) = (None, FIRST_PAUSE);
     }
 
-    /// Ensures that no proof is given from now on.
-    pub(super) fn void(&self, why: ReleaseError) {
-        match &mut *self.stage() {
-            Stage::Done { void, .. } => _ = void.get_or_insert(why),
-            unfinished => *unfinished = Stage::Cancelled,
+    /// The number of the first scan to begin after now.
+    pub(super) fn next_scan(&self) -> u64 {
+        self.begun + 1
+    }
+
+    /// What scan `first` or a later one found. If none has reported, this sees
+    /// to it that one will.
+    pub(super) fn ask(&mut self, first: u64) -> Option<&Findings> {
+        let last = self.last.as_ref().filter(|last| {
+            last.number >= first
+                || last.spare_until.is_some_and(|until| Instant::now() < until)
+        });
+        let is_coming = self.begun >= first
+            && self.running.is_some_and(|scan| scan != Scan::Stale);
+        if last.is_none() && !is_coming {
+            self.due = Some(Scan::AskedFor);
         }
+        Some(&last?.findings)
     }
 
-    /// Counts a new proof, if the drain is over.
-    pub(super) fn add_proof(
-        &self,
-    ) -> Option<Result<AuditReport, ReleaseError>> {
-        match &mut *self.stage() {
-            Stage::Waiting | Stage::Auditing(_) => None,
-            Stage::Cancelled => Some(Err(ReleaseError::BackInUse)),
-            Stage::Done { void: Some(why), .. } => Some(Err(why.clone())),
-            Stage::Done { audit, proofs, .. } => {
-                *proofs += 1;
-                Some(Ok(audit.clone()))
+    pub(super) fn add_proof(&mut self) {
+        self.proofs += 1;
+        self.last.iter_mut().for_each(|last| last.spare_until = None);
+        // Any scan that a cancelled wait asked for is not spare either.
+        for scan in self.running.iter_mut().chain(&mut self.due) {
+            if *scan == Scan::AskedFor {
+                *scan = Scan::Routine;
             }
         }
     }
 
-    pub(super) fn mark_destroyed(&self) {
-        if let Stage::Done { destroyed, .. } = &mut *self.stage() {
-            *destroyed = true;
-        }
+    pub(super) fn begin_scan(&mut self) {
+        self.running = self.due.take();
+        self.begun += 1;
     }
 
-    pub(super) fn is_destroyed(&self) -> bool {
-        matches!(*self.stage(), Stage::Done { destroyed: true, proofs: 0, .. })
+    /// Says whether the findings count.
+    pub(super) fn end_scan(&mut self, findings: &Findings) -> bool {
+        let scan = self.running.take().filter(|scan| *scan != Scan::Stale);
+        let Some(scan) = scan else { return false };
+        let is_spare = scan == Scan::AskedFor && findings.is_pass();
+        self.last = Some(Scanned {
+            number: self.begun,
+            findings: findings.clone(),
+            spare_until: is_spare.then(|| Instant::now() + SPARE_FOR),
+        });
+        true
     }
 
-    pub(super) fn remove_proof(&self) {
-        if let Stage::Done { proofs, .. } = &mut *self.stage() {
-            *proofs -= 1;
+    /// How long to wait before a retry, and the number that it should have.
+    pub(super) fn back_off(&mut self) -> (Duration, u64) {
+        let pause = self.pause;
+        self.pause = LONGEST_PAUSE.min(pause * 2);
+        (pause, self.next_scan())
+    }
+
+    /// Does nothing if a wait has had that scan begun sooner.
+    pub(super) fn retry(&mut self, number: u64) {
+        if number == self.next_scan() {
+            self.due.get_or_insert(Scan::Routine);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::Blockers;
-use crate::names::{DatasetName, DiskId, DiskIdentity, Generation, PoolName};
+use crate::names::{DatasetName, DiskId, Generation, PoolName};
 
 /// Why [`use_only_these_disks`](crate::Registry::use_only_these_disks) refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -23,22 +23,6 @@ pub enum IntentError {
     /// An id is listed twice, or is an adopted M.2's.
     #[error("two disks have the id {0}")]
     DuplicateId(DiskId),
-    /// Two disks have one pool.
-    #[error("disks {} and {} both have the pool {pool}", disks[0], disks[1])]
-    DuplicatePool {
-        /// The pool.
-        pool: PoolName,
-        /// The disks.
-        disks: [DiskId; 2],
-    },
-    /// Two disks, one of which may be an adopted M.2, are the same hardware.
-    #[error("disks {} and {} are both {identity:?}", disks[0], disks[1])]
-    DuplicateHardware {
-        /// The hardware.
-        identity: DiskIdentity,
-        /// The disks.
-        disks: [DiskId; 2],
-    },
     /// An M.2 or the ramdisk is listed. Those need only adoption.
     #[error("disk {0} is not a U.2")]
     NotU2(DiskId),
@@ -54,7 +38,7 @@ pub enum IntentError {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum FactError {
-    /// The disk has never been adopted, or is relinquished.
+    /// The disk has never been adopted, or has been let go.
     #[error("disk {0} is not adopted")]
     NotAdopted(DiskId),
     /// The disk shares an id, a pool or hardware with one that is in use, and
@@ -73,6 +57,13 @@ pub enum FactError {
         /// Its pool.
         other_pool: PoolName,
     },
+    /// The current intent does not want the disk that would be imported.
+    #[error("disk {0} is not wanted")]
+    NotWanted(DiskId),
+    /// A proof for this disk, which has the same id, pool or hardware as the
+    /// one that would be imported, has not been dropped.
+    #[error("disk {0} is being torn down")]
+    BeingTornDown(DiskId),
     /// A dataset that encloses the one offered is withdrawn.
     #[error("cannot offer a dataset within {0}, which is withdrawn")]
     ParentWithdrawn(DatasetName),
@@ -82,20 +73,29 @@ pub enum FactError {
 }
 
 /// Why a [`Release`](crate::Release) or [`Withdrawal`](crate::Withdrawal) gave
-/// no proof.
+/// no proof, or teardown did not finish.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ReleaseError {
     /// The deadline passed. Waiting again is fine.
     #[error("still in use:\n{0}")]
     TimedOut(Blockers),
-    /// The disk's id, pool or hardware is managed again, or the dataset is
-    /// offered again or was destroyed.
+    /// The disk's id, pool or hardware is back in use, or the dataset is no
+    /// longer withdrawn.
     #[error("it has been put back into use")]
     BackInUse,
     /// The registry has dropped its record, to make room for newer ones.
     #[error("its record has been dropped")]
     Forgotten,
+    /// The dataset to destroy could not be withdrawn.
+    #[error(transparent)]
+    Refused(#[from] FactError),
+    /// The export succeeded by its own account, and the mount table disagrees.
+    #[error("{0} is still mounted")]
+    StillMounted(PoolName),
+    /// The export could not be confirmed, for this reason.
+    #[error("cannot confirm the export: {0}")]
+    MountTable(String),
 }
 
 impl From<IntentError> for io::Error {

@@ -1,74 +1,188 @@
 //! Facts: what the owner has found and done, ordered by when it says so.
 
-use std::sync::Arc;
+use slog::o;
 
-use slog::info;
-
-use super::adoption::Releasing;
-use super::drain::Drain;
+use super::adoption::Adoption;
+use super::drain::Target;
+use super::lifecycle::{Departure, Event, Lifecycle, Presence};
+use super::shared::Effect;
 use super::state::State;
-use super::{FactError, ReleaseCause, ReleaseError};
-use crate::names::{DatasetName, DiskId, DiskSpec};
+use super::{FactError, ReleaseCause};
+use crate::names::{DatasetName, DiskId, DiskSpec, Generation};
 
+/// Disks.
 impl State {
     pub(super) fn adopt(&mut self, spec: DiskSpec) -> Result<(), FactError> {
         self.refuse_conflict(&spec)?;
-        let unwanted_at = self.intent.as_ref().and_then(|intent| {
-            let unwanted = spec.is_u2() && intent.wanting(&spec).is_none();
-            unwanted.then_some(intent.generation)
-        });
-        // A disk that was removed and is wanted again starts afresh (invariant
-        // 9).
-        let last =
-            self.adoptions.iter().rposition(|a| a.spec().overlaps(&spec));
-        let current = last.filter(|&index| {
-            let adoption = &self.adoptions[index];
-            *adoption.spec() == spec
-                && adoption.removed == unwanted_at.is_some()
-        });
-        if unwanted_at.is_some()
-            && last.is_none()
-            && self.stays_relinquished(&spec)
-        {
-            // Nothing exports an expunged pool, so every pass finds it again.
+        let unwanted_at = self.unwanted_at(&spec);
+        if unwanted_at.is_some() && self.stays_relinquished(&spec) {
             return Ok(());
         }
-        let index = current.unwrap_or_else(|| self.add_adoption(spec));
-        self.mounts.refresh();
-        self.adoptions[index].was_adopted = true;
-        match unwanted_at {
-            Some(generation) => {
-                self.release(index, ReleaseCause::Unwanted { generation });
-            }
-            None => self.adoptions[index].present = true,
+        let number = self.adoption_for(spec);
+        self.apply(number, Event::Adopted);
+        if let Some(generation) = unwanted_at {
+            let cause = ReleaseCause::Unwanted { generation };
+            self.apply(number, Event::Removed(cause));
         }
         Ok(())
     }
 
-    /// Whether the last word on this very disk is that it was removed and let
-    /// go.
+    pub(super) fn begin_import(
+        &mut self,
+        spec: DiskSpec,
+    ) -> Result<u64, FactError> {
+        self.refuse_conflict(&spec)?;
+        if self.unwanted_at(&spec).is_some() {
+            return Err(FactError::NotWanted(spec.id()));
+        } else if let Some(old) =
+            self.overlapping(&spec).find(|a| a.has_proofs())
+        {
+            return Err(FactError::BeingTornDown(old.spec().id()));
+        }
+        let number = self.adoption_for(spec);
+        self.adoption(number).imports += 1;
+        self.apply(number, Event::ImportBegan);
+        Ok(number)
+    }
+
+    pub(super) fn end_import(&mut self, number: u64, outcome: Event) {
+        let was_imported = matches!(outcome, Event::Adopted);
+        let adoption = self.adoption(number);
+        adoption.imports -= 1;
+        let spec = adoption.spec().clone();
+        self.report_on(number, outcome);
+        // It may have been removed meanwhile, and be wanted anew. Should that
+        // be refused, inventory shows the new adoption as pending or failed.
+        if was_imported && self.unwanted_at(&spec).is_none() {
+            _ = self.adopt(spec);
+        }
+    }
+
+    /// Applies `Lost` or `Failed`, and gives the disk's release.
+    pub(super) fn lose_or_fail(
+        &mut self,
+        id: DiskId,
+        event: Event,
+    ) -> Result<Target, FactError> {
+        let wanted = self.intent.as_ref().and_then(|i| i.disks.get(&id));
+        let unfinished = self.unfinished().rfind(|a| a.spec().id() == id);
+        let over = self.adoptions.values().rfind(|a| a.spec().id() == id);
+        let over = over.filter(|a| {
+            a.release().is_some() && (wanted.is_none() || !a.is_removed())
+        });
+        let number = match (unfinished.or(over), wanted) {
+            (Some(adoption), _) => adoption.number,
+            (None, Some(spec)) => {
+                self.refuse_conflict(spec)?;
+                self.add_adoption(spec.clone())
+            }
+            (None, None) => return Err(FactError::NotAdopted(id)),
+        };
+        // An earlier adoption that is still draining is on the same device.
+        let adoption = &self.adoptions[&number];
+        let earlier =
+            self.rivals(adoption).filter(|a| a.spec() == adoption.spec());
+        for earlier in Vec::from_iter(earlier.map(|a| a.number)) {
+            self.apply(earlier, event.clone());
+        }
+        self.report_on(number, event);
+        let release = self.adoptions[&number].release();
+        Ok(release.expect("it has departed").target.clone())
+    }
+
+    fn report_on(&mut self, number: u64, event: Event) {
+        let adoption = &self.adoptions[&number];
+        let before = adoption.lifecycle.departure().map(|d| &d.pool);
+        if let Event::Failed(reason) = &event
+            && before != Some(&Presence::Failed(reason.clone()))
+        {
+            let log =
+                adoption.disk.log.new(o!("reason" => format!("{reason:?}")));
+            self.effects.push(Effect::Warn(log, "disk has failed"));
+        }
+        self.apply(number, event);
+    }
+
+    pub(super) fn record_export(&mut self, target: &Target) {
+        let same_pool = self.adoptions.values().filter(|a| {
+            a.spec().pool() == target.pool
+                && (a.is_over() || a.number == target.adoption)
+        });
+        for number in Vec::from_iter(same_pool.map(|a| a.number)) {
+            self.apply(number, Event::Exported);
+        }
+    }
+
+    /// Fences what a drain waits for.
+    pub(super) fn fence(&mut self, target: &Target) {
+        let Some(drain) = self.drain(target) else { return };
+        let adoption = &self.adoptions[&target.adoption];
+        if adoption.is_over() || drain.has_passed() {
+            return;
+        }
+        if let Some(name) = &target.dataset {
+            let files = adoption.disk.gate.fence(Some(name));
+            let note = Effect::Info(self.log_for(target), "fence");
+            return self.effects.extend([Effect::Revoke(files), note]);
+        }
+        let fenced = self.rivals(adoption).chain([adoption]);
+        for number in Vec::from_iter(fenced.map(|a| a.number)) {
+            self.apply(number, Event::Fenced);
+        }
+    }
+
+    pub(super) fn unwanted_at(&self, spec: &DiskSpec) -> Option<Generation> {
+        let intent = self.intent.as_ref().filter(|_| spec.is_u2())?;
+        intent.wanting(spec).is_none().then_some(intent.generation)
+    }
+
+    /// The adoption that a fact about `spec` continues, or else a new one. A
+    /// disk that was removed and is wanted again starts afresh (invariant 9).
+    fn adoption_for(&mut self, spec: DiskSpec) -> u64 {
+        let is_unwanted = self.unwanted_at(&spec).is_some();
+        let last = self.overlapping(&spec).rfind(|a| !a.is_over());
+        if let Some(last) = last
+            && *last.spec() == spec
+            && last.is_removed() == is_unwanted
+        {
+            return last.number;
+        }
+        // Or a disk that fails on every pass would fill the history.
+        self.adoptions.retain(|_, old| {
+            let is_retried = *old.spec() == spec && !old.is_removed();
+            !(is_retried && old.is_over() && !old.has_proofs())
+        });
+        self.add_adoption(spec)
+    }
+
+    /// Until a removed pool is exported, every pass finds it again. That is no
+    /// news, unless the pool has been away since.
     fn stays_relinquished(&self, spec: &DiskSpec) -> bool {
-        let old = self.history.iter().rfind(|old| old.spec().id() == spec.id());
-        old.is_some_and(|old| {
-            old.spec() == spec
-                && old.removed
-                && old.was_adopted
-                && old.release_drain().is_some_and(|drain| drain.gives_proofs())
+        let mut old = self.adoptions.values();
+        old.rfind(|old| old.spec().id() == spec.id()).is_some_and(|old| {
+            matches!(
+                old.lifecycle,
+                Lifecycle::Relinquished(
+                    Departure { pool: Presence::Present, .. },
+                    ..
+                )
+            ) && old.spec() == spec
+                && old.awaits_export()
+                && self.rivals(old).next().is_none()
         })
     }
 
-    fn refuse_conflict(&self, spec: &DiskSpec) -> Result<(), FactError> {
-        let live =
-            self.adoptions.iter().filter(|a| a.is_live()).map(|a| a.spec());
+    pub(super) fn refuse_conflict(
+        &self,
+        spec: &DiskSpec,
+    ) -> Result<(), FactError> {
+        let in_use = self.overlapping(spec).filter(|a| a.is_in_use());
         // A U.2 may otherwise overlap a wanted disk: it is then what that disk
         // replaces, found after a restart.
+        let wanted = self.intent.as_ref().and_then(|i| i.disks.get(&spec.id()));
         let wanted =
-            self.intent.iter().flat_map(|intent| intent.disks.values());
-        let wanted = wanted.filter(|wanted| {
-            !spec.is_u2()
-                || (wanted.id(), wanted.pool()) == (spec.id(), spec.pool())
-        });
-        match live.chain(wanted).find(|o| *o != spec && o.overlaps(spec)) {
+            wanted.filter(|w| !spec.is_u2() || w.pool() == spec.pool());
+        match in_use.map(Adoption::spec).chain(wanted).find(|o| *o != spec) {
             Some(other) => Err(FactError::Conflict {
                 disk: spec.id(),
                 pool: spec.pool(),
@@ -78,97 +192,101 @@ impl State {
             None => Ok(()),
         }
     }
+}
 
-    pub(super) fn lose(&mut self, id: DiskId) -> Result<Releasing, FactError> {
-        let index = self.latest_adoption(id)?;
-        Ok(self.release(index, ReleaseCause::Lost))
-    }
-
+/// Datasets.
+impl State {
     pub(super) fn offer(
         &mut self,
         id: DiskId,
         name: DatasetName,
     ) -> Result<(), FactError> {
-        let index = self.latest_adoption(id)?;
-        let adoption = &mut self.adoptions[index];
-        let withdrawals = &mut adoption.withdrawals;
-        let enclosing =
-            name.lineage().skip(1).find_map(|n| withdrawals.get_key_value(n));
-        if let Some((outer, _)) = enclosing {
-            return Err(FactError::ParentWithdrawn(outer.clone()));
-        } else if withdrawals.get(&name).is_some_and(|drain| drain.has_proofs())
+        let adoption = self.adoption(self.latest_adoption(id)?);
+        let (disk, key) = (adoption.disk.clone(), Some(name.clone()));
+        let mut withdrawn = adoption.drains.keys().flatten();
+        if let Some(outer) =
+            withdrawn.find(|w| **w != name && name.is_within(w))
         {
-            return Err(FactError::ProofHeld(name.clone()));
+            return Err(FactError::ParentWithdrawn(outer.clone()));
+        } else if adoption.drains.get(&key).is_some_and(|d| d.proofs > 0) {
+            return Err(FactError::ProofHeld(name));
         }
-        if let Some(drain) = withdrawals.remove(&name) {
-            drain.void(ReleaseError::BackInUse);
-        }
-        let disk = &adoption.disk;
         if !disk.gate.offers(&name) {
-            info!(disk.log, "dataset is offered"; "dataset" => %name);
+            adoption.drains.remove(&key);
+            // Something is newly mounted.
+            let affected = adoption.drains.iter_mut().filter(|(other, _)| {
+                other.as_ref().is_none_or(|other| other.is_within(&name))
+            });
+            affected.for_each(|(_, drain)| drain.reaudit());
+            let log = disk.log.new(o!("dataset" => name.to_string()));
+            self.effects.push(Effect::Info(log, "dataset is offered"));
             disk.gate.offer(name);
         }
-        self.mounts.refresh();
+        self.effects.push(Effect::ReadMounts);
         Ok(())
     }
 
+    /// A withdrawal that is not `lasting` leaves the offers as they are, and
+    /// ends when its caller does, at `end_destroy`.
     pub(super) fn withdraw(
         &mut self,
         id: DiskId,
         name: DatasetName,
-    ) -> Result<Arc<Drain>, FactError> {
-        let index = self.latest_adoption(id)?;
-        if let Some(drain) = self.adoptions[index].withdrawals.get(&name) {
-            return Ok(drain.clone());
+        lasting: bool,
+    ) -> Result<Target, FactError> {
+        let (number, key) = (self.latest_adoption(id)?, Some(name.clone()));
+        let gate = self.adoptions[&number].disk.gate.clone();
+        if !self.adoptions[&number].drains.contains_key(&key) {
+            gate.withdraw(&name);
+            let target = self.add_drain(number, key.clone());
+            let log = self.log_for(&target);
+            self.effects.push(Effect::Info(log, "dataset is draining"));
         }
-        let disk = self.adoptions[index].disk.clone();
-        disk.gate.withdraw(&name);
-        let drain = self.add_drain(&disk, Some(name.clone()));
-        info!(drain.log, "dataset is draining");
-        self.adoptions[index].withdrawals.insert(name, drain.clone());
-        Ok(drain)
+        if lasting {
+            gate.forget_offers(&name);
+        }
+        let drain = self.adoption(number).drains.get_mut(&key);
+        let drain = drain.expect("it was just found or added");
+        drain.lasting |= lasting;
+        drain.destroyers += usize::from(!lasting);
+        Ok(drain.target.clone())
     }
 
-    /// Forgets a destroyed dataset's withdrawal, and those finished within it.
-    pub(super) fn forget_withdrawal(&mut self, drain: &Drain) {
-        let (Some(index), Some(outer)) =
-            (self.index_of(&drain.disk), &drain.dataset)
-        else {
-            return;
-        };
-        let withdrawals = &mut self.adoptions[index].withdrawals;
-        let forgotten =
-            withdrawals.extract_if(outer.clone().., |name, drain| {
-                name.is_within(outer)
-                    && drain.is_finished()
-                    && !drain.has_proofs()
-            });
-        for (name, drain) in forgotten {
-            drain.void(ReleaseError::BackInUse);
-            drain.disk.gate.forget_withdrawal(&name);
+    pub(super) fn end_destroy(&mut self, target: &Target, destroyed: bool) {
+        let Some(drain) = self.drain_mut(target) else { return };
+        drain.destroyers -= 1;
+        let adoption = self.adoption(target.adoption);
+        if destroyed && let Some(outer) = &target.dataset {
+            adoption.disk.gate.forget_offers(outer);
+            for (name, drain) in &mut adoption.drains {
+                drain.lasting &=
+                    !name.as_ref().is_some_and(|n| n.is_within(outer));
+            }
         }
+        self.forget_idle_withdrawals(target.adoption);
     }
 
-    /// Fences what `drain` waits for. A finished drain's gate may be in use
-    /// again.
-    pub(super) fn fence(&mut self, drain: &Drain) {
-        let Some(index) = self.index_of(&drain.disk) else { return };
-        if drain.is_finished() {
-            return;
-        }
-        info!(drain.log, "fence");
-        drain.disk.gate.fence(drain.dataset.as_ref());
-        if drain.dataset.is_none() {
-            self.ahead_of(index)
-                .for_each(|earlier| earlier.disk.gate.fence(None));
-        }
+    pub(super) fn drop_proof(&mut self, target: &Target) {
+        self.drain_mut(target).expect("a proof keeps its drain").proofs -= 1;
+        self.forget_idle_withdrawals(target.adoption);
     }
 
-    pub(super) fn latest_adoption(
-        &self,
-        id: DiskId,
-    ) -> Result<usize, FactError> {
-        let latest = self.adoptions.iter().rposition(|a| a.spec().id() == id);
-        latest.ok_or(FactError::NotAdopted(id))
+    fn forget_idle_withdrawals(&mut self, number: u64) {
+        let Adoption { disk, drains, .. } = self.adoption(number);
+        let idle = drains.extract_if(.., |_, drain| {
+            !drain.lasting && drain.destroyers + drain.proofs == 0
+        });
+        let notes = idle.filter_map(|(name, _)| name).map(|name| {
+            disk.gate.forget_withdrawal(&name);
+            let log = disk.log.new(o!("dataset" => name.to_string()));
+            Effect::Info(log, "withdrawal has ended")
+        });
+        let notes: Vec<_> = notes.collect();
+        self.effects.extend(notes);
+    }
+
+    pub(super) fn latest_adoption(&self, id: DiskId) -> Result<u64, FactError> {
+        let latest = self.unfinished().rfind(|a| a.spec().id() == id);
+        Ok(latest.ok_or(FactError::NotAdopted(id))?.number)
     }
 }

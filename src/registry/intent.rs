@@ -1,10 +1,13 @@
 //! Intent: the U.2s that the control plane wants, ordered by generation.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use slog::info;
+use slog::o;
 
-use super::adoption::Releasing;
+use super::adoption::Adoption;
+use super::drain::Target;
+use super::lifecycle::Event;
+use super::shared::Effect;
 use super::state::State;
 use super::{IntentError, ReleaseCause};
 use crate::names::{DiskId, DiskSpec, Generation};
@@ -20,16 +23,18 @@ pub(super) struct Intent {
 impl Intent {
     pub(super) fn new(
         generation: Generation,
-        disks: impl IntoIterator<Item = DiskSpec>,
+        listed: impl IntoIterator<Item = DiskSpec>,
     ) -> Result<Self, IntentError> {
-        let disks: Vec<_> = disks.into_iter().take(MAX_DISKS + 1).collect();
-        if disks.len() > MAX_DISKS {
-            return Err(IntentError::TooManyDisks { limit: MAX_DISKS });
-        } else if let Some(internal) = disks.iter().find(|disk| !disk.is_u2()) {
-            return Err(IntentError::NotU2(internal.id()));
+        let mut disks = BTreeMap::new();
+        for disk in listed {
+            if disks.len() == MAX_DISKS {
+                return Err(IntentError::TooManyDisks { limit: MAX_DISKS });
+            } else if !disk.is_u2() {
+                return Err(IntentError::NotU2(disk.id()));
+            } else if let Some(twin) = disks.insert(disk.id(), disk) {
+                return Err(IntentError::DuplicateId(twin.id()));
+            }
         }
-        require_distinct(&disks)?;
-        let disks = disks.into_iter().map(|disk| (disk.id(), disk)).collect();
         Ok(Self { generation, disks })
     }
 
@@ -37,30 +42,6 @@ impl Intent {
     pub(super) fn wanting(&self, spec: &DiskSpec) -> Option<Generation> {
         (self.disks.get(&spec.id()) == Some(spec)).then_some(self.generation)
     }
-}
-
-fn require_distinct<'a>(
-    disks: impl IntoIterator<Item = &'a DiskSpec>,
-) -> Result<(), IntentError> {
-    let (mut ids, mut pools, mut hardware) =
-        (HashMap::new(), HashMap::new(), HashMap::new());
-    for disk in disks {
-        let (id, pool) = (disk.id(), disk.pool());
-        if ids.insert(id, ()).is_some() {
-            return Err(IntentError::DuplicateId(id));
-        } else if let Some(other) = pools.insert(pool, id) {
-            return Err(IntentError::DuplicatePool {
-                pool,
-                disks: [other, id],
-            });
-        } else if let Some(identity) = disk.identity()
-            && let Some(other) = hardware.insert(identity, id)
-        {
-            let (identity, disks) = (identity.clone(), [other, id]);
-            return Err(IntentError::DuplicateHardware { identity, disks });
-        }
-    }
-    Ok(())
 }
 
 impl State {
@@ -78,10 +59,11 @@ impl State {
                 })
             }
             _ => {
-                let live = self.adoptions.iter().filter(|a| a.is_live());
-                let internal =
-                    live.map(|a| a.spec()).filter(|spec| !spec.is_u2());
-                require_distinct(internal.chain(new.disks.values()))
+                let in_use = self.unfinished().filter(|a| a.is_in_use());
+                let mut m2s = in_use.map(Adoption::spec).filter(|s| !s.is_u2());
+                let taken = m2s.find(|m2| new.disks.contains_key(&m2.id()));
+                taken
+                    .map_or(Ok(()), |m2| Err(IntentError::DuplicateId(m2.id())))
             }
         }
     }
@@ -90,53 +72,66 @@ impl State {
     pub(super) fn set_intent(
         &mut self,
         new: Intent,
-    ) -> Result<Vec<Releasing>, IntentError> {
+    ) -> Result<Vec<Target>, IntentError> {
         self.check_intent(&new)?;
         if self.intent.as_ref() == Some(&new) {
             return Ok(Vec::new());
         }
         let generation = new.generation;
-        info!(self.log, "new intent";
-            "generation" => generation.0, "disks" => new.disks.len());
+        let values =
+            o!("generation" => generation.0, "disks" => new.disks.len());
+        self.effects.push(Effect::Info(self.log.new(values), "new intent"));
 
-        // A disk that leaves is released even if it is not adopted: something
-        // may be using its pool regardless.
+        // A disk that leaves is released even if it is not adopted, since
+        // something may be using its pool regardless. An impossible one is not:
+        // its pool or hardware is another disk's.
+        let is_current =
+            |a: &Adoption| !a.is_removed() && (!a.is_over() || a.is_exported());
         let old = self.intent.iter().flat_map(|old| old.disks.values());
-        let leaving = old.filter(|spec| new.wanting(spec).is_none());
-        let unadopted = leaving.filter(|spec| {
-            !self.adoptions.iter().any(|a| !a.removed && a.spec() == *spec)
+        let unadopted = old.filter(|spec| {
+            new.wanting(spec).is_none()
+                && !self.overlapping(spec).any(|a| match a.spec() {
+                    same if same == *spec => is_current(a),
+                    other => {
+                        let stays =
+                            !other.is_u2() || new.wanting(other).is_some();
+                        stays && is_current(a) && !a.is_over()
+                    }
+                })
         });
-        for spec in unadopted.cloned().collect::<Vec<_>>() {
+        for spec in Vec::from_iter(unadopted.cloned()) {
             self.add_adoption(spec);
         }
 
         let mut left = Vec::new();
-        for index in 0..self.adoptions.len() {
-            let adoption = &mut self.adoptions[index];
-            if adoption.removed || !adoption.spec().is_u2() {
+        let current = self.adoptions.values().filter(|a| is_current(a));
+        let current = current.filter(|a| a.spec().is_u2()).map(|a| a.number);
+        for number in Vec::from_iter(current) {
+            let adoption = self.adoption(number);
+            if new.wanting(adoption.spec()).is_some() {
+                adoption.last_wanted = Some(generation);
                 continue;
             }
-            let cause =
-                match (new.wanting(adoption.spec()), adoption.last_wanted) {
-                    (Some(generation), _) => {
-                        adoption.last_wanted = Some(generation);
-                        continue;
-                    }
-                    (None, Some(_)) => ReleaseCause::Expunged { generation },
-                    (None, None) => ReleaseCause::Unwanted { generation },
-                };
-            left.push(self.release(index, cause));
+            let cause = match adoption.last_wanted {
+                Some(_) => ReleaseCause::Expunged { generation },
+                None => ReleaseCause::Unwanted { generation },
+            };
+            self.apply(number, Event::Removed(cause));
+            let release = self.adoptions[&number].release();
+            left.extend(release.map(|drain| drain.target.clone()));
         }
         self.intent = Some(new);
         Ok(left)
     }
 
-    /// See `Inventory::relinquished_through`. It needs no history.
-    pub(super) fn relinquished_through(&self) -> Option<Generation> {
-        let current =
-            self.intent.as_ref().filter(|_| self.recovered)?.generation;
-        let mut removed = self.adoptions.iter().filter(|a| a.removed);
-        removed
-            .try_fold(current, |through, a| Some(through.min(a.last_wanted?)))
+    /// The generation through which no removed disk is `outstanding`.
+    pub(super) fn through(
+        &self,
+        outstanding: fn(&Adoption) -> bool,
+    ) -> Option<Generation> {
+        let current = self.intent.as_ref().filter(|_| self.recovered);
+        let removed = self.adoptions.values().filter(|a| a.is_removed());
+        let limits = removed.filter(|a| outstanding(a)).map(|a| a.last_wanted);
+        limits.fold(current.map(|intent| intent.generation), Option::min)
     }
 }

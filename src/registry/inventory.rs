@@ -1,11 +1,11 @@
 //! What the registry reports.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::AuditReport;
+use crate::audit::{AuditReport, Unanswered};
 use crate::count::Holder;
 use crate::names::{DatasetName, DiskId, Generation, PoolName};
 
@@ -38,11 +38,67 @@ pub struct Inventory {
     /// found unwanted is releasing, since nothing says when that one was
     /// removed.
     pub relinquished_through: Option<Generation>,
+    /// Every disk removed at this generation or before is exported, or has had
+    /// its id, pool or hardware managed again. It is absent in the same cases.
+    pub exported_through: Option<Generation>,
     /// Whether the owner has declared recovery finished.
     pub recovery_finished: bool,
     /// Each disk that is wanted, adopted or among the last 1,024 relinquished,
     /// in order of id.
     pub disks: Vec<DiskStatus>,
+}
+
+impl Inventory {
+    /// How far a disk that `generation` removed has come, whatever other disks
+    /// are doing.
+    pub fn progress(&self, disk: DiskId, generation: Generation) -> Removal {
+        if self.generation < Some(generation) || !self.recovery_finished {
+            return Removal::NotApplied;
+        }
+        match self.disks.iter().find(|status| status.id == disk) {
+            None => Removal::Unknown,
+            Some(status) if status.wanted => Removal::Wanted,
+            Some(status) => match status.state {
+                DiskState::Exported { .. } => Removal::Exported,
+                DiskState::Relinquished { .. } => Removal::Relinquished,
+                DiskState::Stuck { .. } => Removal::Stuck,
+                _ => Removal::Releasing,
+            },
+        }
+    }
+}
+
+/// The answer of [`Inventory::progress`].
+///
+/// ```
+/// # use disk_lease::{Generation, Removal, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let id = sled.disk_ids()[0];
+/// let progress = || sled.registry().inventory().progress(id, Generation(2));
+/// assert_eq!(progress(), Removal::NotApplied);
+/// let proof = sled.expunge(id).await.relinquished().await?;
+/// assert_eq!(progress(), Removal::Relinquished);
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(description = "How far a removed disk has come.")]
+pub enum Removal {
+    /// The sled has an older generation, or has not finished recovery.
+    NotApplied,
+    /// The sled's intent, which is at least that new, has the disk.
+    Wanted,
+    /// It has not been let go.
+    Releasing,
+    /// It will not be, unless its device comes back or the sled reboots.
+    Stuck,
+    /// It has been let go.
+    Relinquished,
+    /// It has been let go, and its pool exported.
+    Exported,
+    /// The sled has no record of it, as after a restart without it.
+    Unknown,
 }
 
 /// One disk's part of the inventory.
@@ -53,6 +109,8 @@ pub struct DiskStatus {
     pub id: DiskId,
     /// Its pool.
     pub pool: PoolName,
+    /// Whether intent has it. An M.2 or the ramdisk is always wanted.
+    pub wanted: bool,
     /// How far it has come.
     #[serde(flatten)]
     pub state: DiskState,
@@ -62,7 +120,7 @@ pub struct DiskStatus {
     pub waiting_for: Vec<Wait>,
     /// The datasets that it offers.
     pub datasets: Vec<DatasetName>,
-    /// Its withdrawn datasets that have not yet drained.
+    /// Its withdrawn datasets, drained or not.
     pub withdrawals: Vec<WithdrawalStatus>,
 }
 
@@ -72,8 +130,16 @@ pub struct DiskStatus {
 pub enum DiskState {
     /// Wanted or adopted, and not yet usable.
     Pending,
+    /// The owner is importing its pool.
+    Importing,
     /// Open to new leases.
     Managed,
+    /// Wanted, and the owner could not manage it or the intent for it is
+    /// impossible. It is closed to new leases, and the owner may try again.
+    Failed {
+        /// Why.
+        reason: String,
+    },
     /// Closed to new leases, and not yet proved to be let go.
     Releasing {
         /// Why its release was first requested.
@@ -83,6 +149,15 @@ pub enum DiskState {
         /// Whether the owner has fenced it.
         fenced: bool,
     },
+    /// Lost or failed, and fenced over two seconds ago. All that holds it is
+    /// system calls, which will return only if the device does. It gives no
+    /// proof.
+    Stuck {
+        /// Why its release was first requested.
+        cause: ReleaseCause,
+        /// When that was.
+        since: SystemTime,
+    },
     /// Let go.
     Relinquished {
         /// Why its release was first requested.
@@ -91,6 +166,13 @@ pub enum DiskState {
         since: SystemTime,
         /// What the audit could see.
         audit: AuditReport,
+    },
+    /// Let go, and its pool is exported.
+    Exported {
+        /// Why its release was first requested.
+        cause: ReleaseCause,
+        /// When it was exported.
+        since: SystemTime,
     },
 }
 
@@ -111,6 +193,8 @@ pub enum ReleaseCause {
     },
     /// The hardware went away.
     Lost,
+    /// It is present, and the owner could not manage it.
+    Failed,
 }
 
 /// Something other than a holder that a disk or dataset waits for.
@@ -122,9 +206,11 @@ pub enum Wait {
     Intent,
     /// The owner has not adopted the disk.
     Adoption,
+    /// The owner has not finished importing the pool.
+    Import,
     /// The owner has not declared recovery finished.
     Recovery,
-    /// An earlier adoption of the same id, pool or hardware is still held.
+    /// Another adoption of the same id, pool or hardware is not let go.
     EarlierAdoption {
         /// The id that it had.
         disk: DiskId,
@@ -140,6 +226,11 @@ pub enum Wait {
     },
     /// The audit is running, or is about to look again.
     Audit,
+    /// The last audit gave up waiting for something. It is being retried.
+    Unanswered {
+        /// What did not answer.
+        from: Unanswered,
+    },
     /// The last audit could not run. It is being retried.
     AuditFailed {
         /// Why.
@@ -147,7 +238,7 @@ pub enum Wait {
     },
 }
 
-/// A withdrawn dataset that has not yet drained.
+/// A withdrawn dataset.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct WithdrawalStatus {
@@ -155,6 +246,8 @@ pub struct WithdrawalStatus {
     pub dataset: DatasetName,
     /// When it was withdrawn.
     pub since: SystemTime,
+    /// Whether it has been let go. It stays withdrawn all the same.
+    pub drained: bool,
     /// What delays it.
     #[serde(flatten)]
     pub blockers: Blockers,
@@ -169,9 +262,4 @@ pub struct Blockers {
     pub holders: Vec<Holder>,
     /// What else the release waits for.
     pub waiting_for: Vec<Wait>,
-}
-
-pub(super) fn age(since: &SystemTime) -> Duration {
-    // The sled's clock steps when it first synchronizes.
-    since.elapsed().unwrap_or_default()
 }

@@ -1,29 +1,43 @@
 //! The owner's side: intent and facts go in, and proofs and inventory come out.
+//!
+//! Start at `lifecycle`. `intent` and `facts` feed it events, `state` applies
+//! them, `scans` decides when there is a proof, and `status` is the view. All
+//! of those run under the one lock in `shared`. The rest are public handles.
 
 mod adoption;
-mod auditing;
 mod config;
 mod consumer;
 mod drain;
 mod errors;
 mod facts;
+mod import;
 mod intent;
 mod inventory;
+mod leases;
+mod lifecycle;
 mod owner;
+mod proof;
+mod recovery;
 mod release;
+mod scans;
+mod shared;
 mod state;
 mod status;
 mod table;
 mod watch;
+mod withdrawal;
 
-use crate::audit::{Audit, AuditReport};
 pub use config::RegistryConfig;
 pub use consumer::Consumer;
 pub use errors::{FactError, IntentError, ReleaseError};
+pub use import::Import;
 pub use inventory::{
-    Blockers, DiskState, DiskStatus, Inventory, ReleaseCause, Wait,
+    Blockers, DiskState, DiskStatus, Inventory, ReleaseCause, Removal, Wait,
     WithdrawalStatus,
 };
+pub use leases::Leases;
 pub use owner::Registry;
-pub use release::{Release, Relinquished, Withdrawal, Withdrawn};
+pub use recovery::Recovery;
+pub use release::{Release, Relinquished};
 pub use watch::{DiskWatch, InventoryWatch};
+pub use withdrawal::{Withdrawal, Withdrawn};

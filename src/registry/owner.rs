@@ -1,25 +1,34 @@
 //! The registry's public face.
 
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, io};
 
-use slog::{Logger, info, o};
+use slog::{Logger, o};
 
+use super::drain::Target;
 use super::intent::Intent;
-use super::state::Shared;
+use super::lifecycle::Event;
+use super::proof::Handle;
+use super::shared::Shared;
+use super::state::State;
+use super::withdrawal::Destroying;
 use super::{
-    Consumer, DiskStatus, FactError, IntentError, Inventory, InventoryWatch,
-    RegistryConfig, Release, Withdrawal,
+    Consumer, DiskStatus, FactError, Import, IntentError, Inventory,
+    InventoryWatch, Recovery, RegistryConfig, Release, ReleaseError,
+    Withdrawal, Withdrawn,
 };
+use crate::chain::first_of;
 use crate::mounts::Mounts;
 use crate::names::{DatasetName, DiskId, DiskSpec, Generation};
+use crate::threads::timer;
 
 /// The record of which disks may be used, and who is using them.
 ///
 /// Its owner gives it intent
 /// ([`use_only_these_disks`](Self::use_only_these_disks)) and facts (every
-/// other call that changes it). No call waits for a consumer, and only `flush`
-/// waits for a disk. It stores nothing, and clones share one record.
+/// other call that changes it). Only the async calls wait for a consumer or
+/// the kernel. It stores nothing, and clones share one record.
 ///
 /// ```
 /// use disk_lease::{
@@ -31,13 +40,14 @@ use crate::names::{DatasetName, DiskId, DiskSpec, Generation};
 /// # let log = slog::Logger::root(slog::Discard, slog::o!());
 /// # let (id, pool) = (DiskId(Uuid::new_v4()), Uuid::new_v4());
 /// # let identity = DiskIdentity { vendor: "v".into(), model: "m".into(), serial: "s".into() };
-/// let registry = Registry::new(&log, RegistryConfig::default())?;
+/// let (registry, recovery) = Registry::new(&log, RegistryConfig::default())?;
 /// let disk = DiskSpec::u2(id, pool, identity);
 ///
 /// registry.use_only_these_disks(Generation(1), [disk.clone()])?;
-/// registry.adopt(disk)?;
+/// let import = registry.import(disk)?; // Then `zpool import`.
+/// import.adopted();
 /// registry.offer_dataset(id, DatasetName::DEBUG)?;
-/// registry.finish_recovery();
+/// recovery.finish();
 ///
 /// for release in registry.use_only_these_disks(Generation(2), [])? {
 /// #   #[cfg(target_os = "linux")]
@@ -49,12 +59,16 @@ use crate::names::{DatasetName, DiskId, DiskSpec, Generation};
 pub struct Registry(Arc<Shared>);
 
 impl Registry {
-    /// A registry with no disks, which gives no proof until
-    /// [`finish_recovery`](Self::finish_recovery).
+    /// A registry with no disks, which gives no proof until its [`Recovery`] is
+    /// finished. Real paths start with the canonical form of the root.
     ///
-    /// Fails if the configured root cannot be resolved. Real paths start with
-    /// its canonical form.
-    pub fn new(log: &Logger, mut config: RegistryConfig) -> io::Result<Self> {
+    /// # Errors
+    ///
+    /// If the root cannot be resolved, or a thread cannot be started.
+    pub fn new(
+        log: &Logger,
+        mut config: RegistryConfig,
+    ) -> io::Result<(Self, Recovery)> {
         config.root = config.root.canonicalize_utf8().map_err(|error| {
             let message =
                 format!("cannot use {:?} as the root: {error}", config.root);
@@ -69,10 +83,11 @@ impl Registry {
         log: &Logger,
         config: RegistryConfig,
         mounts: Arc<Mounts>,
-    ) -> io::Result<Self> {
-        crate::threads::timer::start()?;
+    ) -> io::Result<(Self, Recovery)> {
+        timer::start()?;
         let log = log.new(o!("component" => "disk-lease"));
-        Ok(Self(Shared::new(log, config, mounts)))
+        let shared = Shared::new(log, config, mounts);
+        Ok((Self(shared.clone()), Recovery(shared)))
     }
 
     /// A handle for the consumer that inventory will call `name`. Handles with
@@ -88,20 +103,31 @@ impl Registry {
     /// not, and waits for none of them. A disk whose pool or hardware
     /// changes leaves, and is wanted anew.
     ///
-    /// Repeating the current generation does nothing and gives no releases. An
-    /// older one is refused, and so is the current one with other disks.
+    /// A disk that shares its pool or hardware with one in use, such as an M.2,
+    /// is shown as [`Failed`](crate::DiskState::Failed), and the rest apply.
+    /// Repeating the current generation does nothing and gives no releases.
+    ///
+    /// # Errors
+    ///
+    /// For an older generation, the current one with other disks, or a list
+    /// that cannot be read by id.
     pub fn use_only_these_disks(
         &self,
         generation: Generation,
         disks: impl IntoIterator<Item = DiskSpec>,
     ) -> Result<Vec<Release>, IntentError> {
         let intent = Intent::new(generation, disks)?;
-        let left = self.0.update(|state| state.set_intent(intent))?;
-        Ok(left.into_iter().map(|left| Release::new(&self.0, left)).collect())
+        self.0.update(|state| {
+            let left = state.set_intent(intent)?.into_iter();
+            Ok(left.map(|target| self.release_of(state, target)).collect())
+        })
     }
 
-    /// Fails as [`use_only_these_disks`](Self::use_only_these_disks) would, and
-    /// changes nothing. Call it before ledgering a config.
+    /// Changes nothing. Call it before ledgering a config.
+    ///
+    /// # Errors
+    ///
+    /// As [`use_only_these_disks`](Self::use_only_these_disks) would fail.
     pub fn check_intent(
         &self,
         generation: Generation,
@@ -111,29 +137,71 @@ impl Registry {
         self.0.read().check_intent(&intent)
     }
 
-    /// Says that a disk's pool is on the sled. Repeating it is harmless, also
-    /// for an unwanted disk that has been relinquished since.
+    /// Says that the owner is about to import or create a disk's pool, and
+    /// holds off any proof until it says how that ended. It is also the retry
+    /// for a disk that failed or was lost.
+    ///
+    /// # Errors
+    ///
+    /// If the disk is not wanted, conflicts with one in use, or has a proof
+    /// outstanding. Leave the pool alone then.
+    pub fn import(&self, disk: DiskSpec) -> Result<Import, FactError> {
+        let id = disk.id();
+        let adoption = self.0.update(|state| state.begin_import(disk))?;
+        Ok(Import::new(&self.0, id, adoption))
+    }
+
+    /// Says that a disk's pool was found already imported. Repeating it is
+    /// harmless, also for an unwanted disk that has been relinquished since.
     ///
     /// The disk is managed once it is wanted (if it is a U.2), and any earlier
     /// adoption of its id, pool or hardware is relinquished with its proofs
     /// dropped. A U.2 that the current intent does not want is releasing from
     /// the start, so give new intent first.
     ///
-    /// A [lost](Self::lose) disk that is still wanted comes back as soon as its
+    /// A lost or failed disk that is still wanted comes back as soon as its
     /// old leases are gone, and keeps its claims and datasets. Any other
     /// adoption starts with no datasets.
+    ///
+    /// # Errors
+    ///
+    /// [`FactError::Conflict`].
     pub fn adopt(&self, disk: DiskSpec) -> Result<(), FactError> {
         self.0.update(|state| state.adopt(disk))
     }
 
     /// Says that a disk's hardware went away. It drains like an expunged one.
+    /// Repeating it is harmless.
+    ///
+    /// # Errors
+    ///
+    /// If the disk is unknown, or its intent is impossible.
     pub fn lose(&self, disk: DiskId) -> Result<Release, FactError> {
-        Ok(Release::new(&self.0, self.0.update(|state| state.lose(disk))?))
+        self.lose_or_fail(disk, Event::Lost)
+    }
+
+    /// Like [`lose`](Self::lose), for a disk that is present and cannot be
+    /// managed. Inventory shows `reason`.
+    ///
+    /// # Errors
+    ///
+    /// As for `lose`.
+    pub fn fail(
+        &self,
+        disk: DiskId,
+        reason: impl fmt::Display,
+    ) -> Result<Release, FactError> {
+        self.lose_or_fail(disk, Event::Failed(reason.to_string()))
     }
 
     /// Says that a dataset is mounted and may be used, with those nested in it.
     ///
     /// Repeating it is harmless. It undoes a withdrawal of the same dataset.
+    ///
+    /// # Errors
+    ///
+    /// If the disk is not adopted, an enclosing dataset is withdrawn, or a
+    /// proof of this one's withdrawal is held.
     pub fn offer_dataset(
         &self,
         disk: DiskId,
@@ -143,38 +211,68 @@ impl Registry {
     }
 
     /// Refuses new work on a dataset and those nested in it, until it is
-    /// offered again or [destroyed](crate::Withdrawn::destroyed), and asks
+    /// offered again or [destroyed](Self::destroy_dataset), and asks
     /// its users to let go. Files already open keep working.
     ///
     /// The dataset need not have been offered. Repeating it is harmless.
+    ///
+    /// # Errors
+    ///
+    /// If the disk is not adopted.
     pub fn withdraw_dataset(
         &self,
         disk: DiskId,
         dataset: DatasetName,
     ) -> Result<Withdrawal, FactError> {
-        let drain =
-            self.0.update(|state| state.withdraw(disk, dataset.clone()))?;
-        Ok(Withdrawal::new(&self.0, dataset, drain))
+        self.withdraw(disk, dataset, true)
     }
 
-    /// Says that every pool on the sled has been adopted, wanted or not, and
-    /// that whatever outlived the last process has been claimed again or
-    /// stopped.
-    pub fn finish_recovery(&self) {
-        self.0.update(|state| {
-            if !std::mem::replace(&mut state.recovered, true) {
-                info!(state.log, "recovery is finished");
-            }
-        });
+    /// Withdraws a dataset, waits up to `timeout` for its users to let go, and
+    /// hands the proof to `destroy`.
+    ///
+    /// If that succeeds, the name and those nested in it are as if never
+    /// offered or withdrawn. After an error or cancellation they are as they
+    /// were before the call.
+    ///
+    /// ```
+    /// # use disk_lease::{DatasetName, Withdrawn, testing::TestSled};
+    /// # use std::time::Duration;
+    /// # #[tokio::main] async fn main() -> std::io::Result<()> {
+    /// # let sled = TestSled::new(1).await;
+    /// # let (registry, id) = (sled.registry(), sled.disk_ids()[0]);
+    /// # let zfs_destroy = async |_: String| std::io::Result::Ok(());
+    /// let bundle = DatasetName::DEBUG.child("bundle-1")?;
+    /// let destroy = async |proof: &Withdrawn| zfs_destroy(proof.zfs_name()).await;
+    /// registry.destroy_dataset(id, bundle, Duration::from_secs(5), destroy).await??;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The outer one says why there was no proof. The inner one is `destroy`'s.
+    pub async fn destroy_dataset<T, E>(
+        &self,
+        disk: DiskId,
+        dataset: DatasetName,
+        timeout: Duration,
+        destroy: impl AsyncFnOnce(&Withdrawn) -> Result<T, E>,
+    ) -> Result<Result<T, E>, ReleaseError> {
+        let withdrawal = self.withdraw(disk, dataset, false)?;
+        let mut call = Destroying { withdrawal, destroyed: false };
+        let proof = call.withdrawal.withdrawn_within(timeout).await?;
+        let result = destroy(&proof).await;
+        call.destroyed = result.is_ok();
+        Ok(result)
     }
 
     /// The disk's latest release, unless it has none or is managed again.
     #[must_use = "this finds a release, and does not start one"]
     pub fn release(&self, disk: DiskId) -> Option<Release> {
         let state = self.0.read();
-        let mut adoptions =
-            state.newest_first().filter(|a| a.spec().id() == disk);
-        Some(Release::new(&self.0, adoptions.find_map(|a| a.release.clone())?))
+        let latest =
+            state.adoptions.values().rev().filter(|a| a.spec().id() == disk);
+        let drain = latest.filter_map(|adoption| adoption.release()).next()?;
+        Some(self.release_of(&state, drain.target.clone()))
     }
 
     /// The dataset's withdrawal, if it is withdrawn.
@@ -185,9 +283,13 @@ impl Registry {
         dataset: &DatasetName,
     ) -> Option<Withdrawal> {
         let state = self.0.read();
-        let adoption = &state.adoptions[state.latest_adoption(disk).ok()?];
-        let drain = adoption.withdrawals.get(dataset)?.clone();
-        Some(Withdrawal::new(&self.0, dataset.clone(), drain))
+        let adoption = &state.adoptions[&state.latest_adoption(disk).ok()?];
+        let target =
+            adoption.drains.get(&Some(dataset.clone()))?.target.clone();
+        Some(Withdrawal {
+            handle: Handle::new(&self.0, target),
+            dataset: dataset.clone(),
+        })
     }
 
     /// The state and holders of every disk.
@@ -206,27 +308,72 @@ impl Registry {
     }
 
     /// Returns once the bytes and operations accepted so far, and the cleanup
-    /// of files dropped so far, are done on every disk. Await it before
-    /// exiting.
+    /// of files dropped so far, are done on every disk that is not
+    /// [`Stuck`](crate::DiskState::Stuck).
     ///
-    /// It does not sync, and does not wait for closures or child processes. A
-    /// hung disk holds it up. Cancel-safe.
+    /// It does not sync, and does not wait for closures or child processes.
+    /// Cancel-safe.
     pub async fn flush(&self) {
         // A cancelled open ends in the first round, and queues its file's
         // cleanup.
         for _ in 0..2 {
-            let flushes: Vec<_> = self
-                .0
-                .read()
-                .adoptions
-                .iter()
-                .map(|a| a.disk.flush())
-                .collect();
-            for flush in flushes {
+            let disks = |s: &State| {
+                Vec::from_iter(
+                    s.unfinished().map(|a| (a.number, a.disk.clone())),
+                )
+            };
+            let disks = disks(&self.0.read());
+            let flushes =
+                disks.iter().map(|(number, disk)| (*number, disk.flush()));
+            for (number, flush) in Vec::from_iter(flushes) {
                 // A failed write goes to its file's holder, and to the log.
-                _ = flush.await;
+                let flush = async { _ = flush.await };
+                first_of(vec![Box::pin(flush), Box::pin(self.stuck(number))])
+                    .await;
             }
         }
+    }
+
+    async fn stuck(&self, adoption: u64) {
+        let mut changes = self.0.changed.subscribe();
+        while !self
+            .0
+            .read()
+            .adoptions
+            .get(&adoption)
+            .is_some_and(|a| a.is_stuck())
+        {
+            changes.changed().await.expect("the registry has the sender");
+        }
+    }
+
+    fn lose_or_fail(
+        &self,
+        disk: DiskId,
+        event: Event,
+    ) -> Result<Release, FactError> {
+        self.0.update(|state| {
+            let target = state.lose_or_fail(disk, event)?;
+            Ok(self.release_of(state, target))
+        })
+    }
+
+    fn release_of(&self, state: &State, target: Target) -> Release {
+        let departure = state.adoptions[&target.adoption].lifecycle.departure();
+        let cause = departure.expect("it has a release").cause;
+        Release::new(Handle::new(&self.0, target), cause)
+    }
+
+    fn withdraw(
+        &self,
+        disk: DiskId,
+        dataset: DatasetName,
+        lasting: bool,
+    ) -> Result<Withdrawal, FactError> {
+        let target = self
+            .0
+            .update(|state| state.withdraw(disk, dataset.clone(), lasting))?;
+        Ok(Withdrawal { handle: Handle::new(&self.0, target), dataset })
     }
 }
 

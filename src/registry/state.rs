@@ -1,318 +1,287 @@
-//! The registry's state, and the two decisions made from it: that a drain is
-//! over, and that a disk may be managed.
+//! The registry's state: applying events to adoptions, and deciding when one
+//! may be managed.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use slog::{Logger, info, warn};
-use tokio::sync::watch;
+use slog::{Logger, o};
 
-use super::adoption::{Adoption, Releasing};
-use super::drain::{Drain, Stage};
+use super::adoption::Adoption;
+use super::drain::{Drain, Target};
 use super::intent::Intent;
-use super::{
-    AuditReport, RegistryConfig, ReleaseCause, ReleaseError, auditing,
-};
-use crate::audit::Auditor;
-use crate::count::{Gate, Phase, Progress};
+use super::lifecycle::{Event, Lifecycle, Step};
+use super::shared::Effect;
+use crate::count::rounded;
 use crate::io::Disk;
-use crate::mounts::Mounts;
-use crate::names::{DatasetName, DiskId, DiskSpec};
-use crate::sync::{Mutex, RwLock, RwLockReadGuard};
+use crate::names::{DatasetName, DiskId, DiskSpec, Generation, PoolName};
 
 const MAX_HISTORY: usize = 1024;
-const FASTEST_WATCHDOG: Duration = Duration::from_millis(1);
 
-pub(super) struct Shared {
-    /// Taken before any gate's or drain's lock, and never held across disk
-    /// I/O.
-    state: RwLock<State>,
-    pub(super) changed: watch::Sender<()>,
-    /// The disk that `lease_any` last chose for each dataset.
-    pub(super) last_choice: Mutex<BTreeMap<DatasetName, DiskId>>,
-}
+/// How long after a fence a dead disk's system calls are given up on.
+const STUCK_AFTER: Duration = Duration::from_secs(2);
+
+type NewDisk = Box<dyn Fn(DiskSpec) -> Disk + Send + Sync>;
 
 pub(super) struct State {
-    shared: Weak<Shared>,
     pub(super) log: Logger,
-    pub(super) config: RegistryConfig,
-    pub(super) mounts: Arc<Mounts>,
-    auditor: Arc<Auditor>,
+    pub(super) is_audit_off: bool,
+    pub(super) slow_release: Duration,
     pub(super) intent: Option<Intent>,
     pub(super) recovered: bool,
-    /// Those not yet relinquished, oldest first. Of any that overlap, only the
-    /// first can be managed.
-    pub(super) adoptions: Vec<Adoption>,
-    /// Those relinquished, oldest first.
-    pub(super) history: VecDeque<Adoption>,
-    /// The adoptions whose gates are open.
-    pub(super) managed: BTreeMap<DiskId, Arc<Disk>>,
-    /// The drains not yet finished, oldest first.
-    drains: Vec<Arc<Drain>>,
-    next_number: u64,
-    /// Dropping this ends the thread that logs slow drains.
-    watchdog: Option<mpsc::Sender<()>>,
+    /// Oldest first. Of those that overlap and are not over, only the first can
+    /// have holders.
+    pub(super) adoptions: BTreeMap<u64, Adoption>,
+    /// An index of the open gates, each with a number for this opening.
+    pub(super) managed: BTreeMap<DiskId, (Arc<Disk>, u64)>,
+    /// The limit on `exported_through` that forgotten adoptions have left.
+    pub(super) export_limit: Option<Generation>,
+    pub(super) is_timing_drains: bool,
+    pub(super) effects: Vec<Effect>,
+    new_disk: NewDisk,
+    last_number: u64,
 }
 
-impl Shared {
-    pub(super) fn new(
-        log: Logger,
-        config: RegistryConfig,
-        mounts: Arc<Mounts>,
-    ) -> Arc<Self> {
-        let auditor =
-            Arc::new(Auditor::new(config.audit.clone(), mounts.clone()));
-        Arc::new_cyclic(|shared| Self {
-            state: RwLock::new(State {
-                shared: shared.clone(),
-                log,
-                config,
-                mounts,
-                auditor,
-                intent: None,
-                recovered: false,
-                adoptions: Vec::new(),
-                history: VecDeque::new(),
-                managed: BTreeMap::new(),
-                drains: Vec::new(),
-                next_number: 0,
-                watchdog: None,
-            }),
-            changed: watch::Sender::new(()),
-            last_choice: Mutex::default(),
-        })
-    }
-
-    pub(super) fn read(&self) -> RwLockReadGuard<'_, State> {
-        self.state.read().unwrap()
-    }
-
-    /// Makes a change, and everything that follows from it, in one step.
-    pub(super) fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let mut state = self.state.write().unwrap();
-        let result = change(&mut state);
-        state.advance_drains();
-        state.manage_ready_disks();
-        state.watch_for_slow_drains();
-        drop(state);
-        self.changed.send_replace(());
-        result
-    }
-}
-
+/// Questions.
 impl State {
-    /// Adds an adoption that is not yet present, and gives its index.
-    pub(super) fn add_adoption(&mut self, spec: DiskSpec) -> usize {
-        let shared = self.shared.clone();
-        let gate =
-            Gate::new(move |progress| match (shared.upgrade(), progress) {
-                (Some(shared), Progress::Milestone) => shared.update(|_| ()),
-                (Some(shared), _) => shared.changed.send_replace(()),
-                (None, _) => {}
-            });
-        let last_wanted = self.intent.as_ref().and_then(|i| i.wanting(&spec));
-        let adoption = Adoption {
-            number: self.next_number(),
-            disk: Arc::new(Disk::new(
-                spec,
-                gate,
-                &self.log,
-                self.mounts.clone(),
-                Box::new(|_| None),
-            )),
-            present: false,
-            was_adopted: false,
-            removed: false,
-            last_wanted,
-            release: None,
-            withdrawals: BTreeMap::new(),
-        };
-        self.adoptions.push(adoption);
-        self.adoptions.len() - 1
-    }
-
-    /// Starts to release an adoption. One already releasing keeps its cause.
-    pub(super) fn release(
-        &mut self,
-        index: usize,
-        cause: ReleaseCause,
-    ) -> Releasing {
-        let adoption = &mut self.adoptions[index];
-        adoption.present = false;
-        adoption.removed |= cause != ReleaseCause::Lost;
-        adoption.was_adopted &= cause != ReleaseCause::Lost;
-        if let Some(releasing) = &adoption.release {
-            return releasing.clone();
-        }
-        let disk = adoption.disk.clone();
-        self.managed.retain(|_, managed| !Arc::ptr_eq(managed, &disk));
-        disk.gate.request_release();
-        info!(disk.log, "disk is releasing"; "cause" => %cause);
-        let releasing = (cause, self.add_drain(&disk, None));
-        self.adoptions[index].release.insert(releasing).clone()
-    }
-
-    pub(super) fn add_drain(
-        &mut self,
-        disk: &Arc<Disk>,
-        dataset: Option<DatasetName>,
-    ) -> Arc<Drain> {
-        self.mounts.refresh();
-        let drain = Arc::new(Drain::new(disk, dataset));
-        self.drains.push(drain.clone());
-        drain
-    }
-
-    pub(super) fn index_of(&self, disk: &Arc<Disk>) -> Option<usize> {
-        self.adoptions.iter().position(|a| Arc::ptr_eq(&a.disk, disk))
-    }
-
-    /// The adoptions that must be relinquished before this one can be used, or
-    /// can be relinquished itself.
-    pub(super) fn ahead_of(
+    pub(super) fn unfinished(
         &self,
-        index: usize,
-    ) -> impl Iterator<Item = &Adoption> {
-        let spec = self.adoptions[index].spec();
-        self.adoptions[..index].iter().filter(|a| a.spec().overlaps(spec))
+    ) -> impl DoubleEndedIterator<Item = &Adoption> {
+        self.adoptions.values().filter(|adoption| !adoption.is_over())
     }
 
-    /// The relinquished adoptions whose proofs would be wrong were `spec`
-    /// managed.
-    pub(super) fn predecessors(
+    pub(super) fn overlapping(
         &self,
         spec: &DiskSpec,
+    ) -> impl DoubleEndedIterator<Item = &Adoption> {
+        self.adoptions.values().filter(|other| other.spec().overlaps(spec))
+    }
+
+    /// The adoptions that must be over before this one can be managed or give
+    /// a proof: those ahead of it or, once it is over itself, any.
+    pub(super) fn rivals(
+        &self,
+        adoption: &Adoption,
     ) -> impl Iterator<Item = &Adoption> {
-        self.history.iter().filter(|old| old.spec().overlaps(spec))
+        let end = if adoption.is_over() { u64::MAX } else { adoption.number };
+        let others = self.adoptions.range(..end).map(|(_, other)| other);
+        others.filter(|o| !o.is_over() && o.spec().overlaps(adoption.spec()))
+    }
+
+    /// The adoption that answers for a pool. An exported pool has none.
+    pub(super) fn neighbour(&self, pool: PoolName) -> Option<Arc<Disk>> {
+        let has_pool = |adoption: &&Adoption| adoption.spec().pool() == pool;
+        let first = self.unfinished().find(has_pool);
+        let adoption =
+            first.or_else(|| self.adoptions.values().rfind(has_pool));
+        Some(adoption.filter(|a| !a.is_exported())?.disk.clone())
     }
 
     pub(super) fn offering(
         &self,
         dataset: &DatasetName,
-    ) -> impl Iterator<Item = &Arc<Disk>> {
-        self.managed.values().filter(|disk| disk.gate.offers(dataset))
+    ) -> impl Iterator<Item = &(Arc<Disk>, u64)> {
+        self.managed.values().filter(|(disk, _)| disk.gate.offers(dataset))
     }
 
-    /// Whether only the audit stands between `drain` and its proof.
-    pub(super) fn is_ready(&self, drain: &Drain) -> bool {
-        self.recovered
-            && drain.disk.gate.is_drained(drain.dataset.as_ref())
-            && self.index_of(&drain.disk).is_some_and(|index| {
-                let returning = self.adoptions[index].present;
-                (drain.dataset.is_some() || !returning)
-                    && self.ahead_of(index).next().is_none()
-            })
+    pub(super) fn drain(&self, target: &Target) -> Option<&Drain> {
+        let drains = &self.adoptions.get(&target.adoption)?.drains;
+        drains.get(&target.dataset).filter(|d| d.target.serial == target.serial)
     }
 
-    fn advance_drains(&mut self) {
-        // Oldest first, so a drain that waits for another follows it in one
-        // pass.
-        for drain in self.drains.clone() {
-            let waiting = matches!(*drain.stage(), Stage::Waiting);
-            if waiting && self.is_ready(&drain) {
-                if self.auditor.is_off() {
-                    self.finish(&drain, AuditReport::Skipped);
-                } else {
-                    auditing::start(self.shared.clone(), &self.auditor, drain);
-                }
+    pub(super) fn log_for(&self, target: &Target) -> Logger {
+        let log = &self.adoptions[&target.adoption].disk.log;
+        match &target.dataset {
+            Some(name) => log.new(o!("dataset" => name.to_string())),
+            None => log.clone(),
+        }
+    }
+}
+
+/// Changes.
+impl State {
+    pub(super) fn new(
+        log: Logger,
+        is_audit_off: bool,
+        slow_release: Duration,
+        new_disk: NewDisk,
+    ) -> Self {
+        Self {
+            log,
+            is_audit_off,
+            slow_release,
+            intent: None,
+            recovered: false,
+            adoptions: BTreeMap::new(),
+            managed: BTreeMap::new(),
+            export_limit: Some(Generation(u64::MAX)),
+            is_timing_drains: false,
+            effects: Vec::new(),
+            new_disk,
+            last_number: 0,
+        }
+    }
+
+    pub(super) fn adoption(&mut self, number: u64) -> &mut Adoption {
+        self.adoptions.get_mut(&number).expect("it was just found, or is held")
+    }
+
+    pub(super) fn drain_mut(&mut self, target: &Target) -> Option<&mut Drain> {
+        self.drain(target)?;
+        self.adoption(target.adoption).drains.get_mut(&target.dataset)
+    }
+
+    pub(super) fn add_adoption(&mut self, spec: DiskSpec) -> u64 {
+        let earlier = self.adoptions.values_mut();
+        for old in earlier.filter(|a| a.is_over() && a.spec().overlaps(&spec)) {
+            old.drains.values_mut().for_each(Drain::reaudit);
+        }
+        let number = self.next_number();
+        let adoption = Adoption {
+            number,
+            last_wanted: self.intent.as_ref().and_then(|i| i.wanting(&spec)),
+            disk: Arc::new((self.new_disk)(spec)),
+            lifecycle: Lifecycle::Expected,
+            imports: 0,
+            drains: BTreeMap::new(),
+        };
+        self.adoptions.insert(number, adoption);
+        number
+    }
+
+    /// Starts a drain, and has the holders told.
+    pub(super) fn add_drain(
+        &mut self,
+        adoption: u64,
+        dataset: Option<DatasetName>,
+    ) -> Target {
+        let serial = self.next_number();
+        let Adoption { disk, drains, .. } = self.adoption(adoption);
+        let (gate, spec) = (disk.gate.clone(), &disk.spec);
+        let (disk, pool) = (spec.id(), spec.pool());
+        let target = Target { adoption, disk, pool, dataset, serial };
+        drains.insert(target.dataset.clone(), Drain::new(target.clone()));
+        self.effects.extend([Effect::WakeHolders(gate), Effect::ReadMounts]);
+        target
+    }
+
+    /// Moves an adoption along its lifecycle. Its gate changes under this lock,
+    /// so that gates see changes in the order in which they were decided.
+    pub(super) fn apply(&mut self, number: u64, event: Event) {
+        let adoption = self.adoption(number);
+        let (disk, old) = (adoption.disk.clone(), adoption.lifecycle.clone());
+        let step;
+        (adoption.lifecycle, step) = old.after(event, SystemTime::now());
+        match step {
+            Step::Nothing => {}
+            Step::Reaudit => {
+                adoption.drains.values_mut().for_each(Drain::reaudit);
+                self.effects.push(Effect::ReadMounts);
+            }
+            Step::Open => self.open(number, disk),
+            Step::Close(cause) => {
+                self.managed.retain(|_, (open, _)| !Arc::ptr_eq(open, &disk));
+                disk.gate.close();
+                self.add_drain(number, None);
+                let log = disk.log.new(o!("cause" => cause.to_string()));
+                self.effects.push(Effect::Info(log, "disk is releasing"));
+            }
+            Step::Fence => self.fence_disk(number, &disk),
+            Step::Retire => self.retire(number, disk),
+        }
+    }
+
+    /// Takes every step that nothing prevents. Oldest first, so an adoption
+    /// that waits for another follows it in one pass.
+    pub(super) fn settle(&mut self) {
+        for number in Vec::from_iter(self.unfinished().map(|a| a.number)) {
+            let drains = self.adoptions[&number].drains.values();
+            let due = drains.filter(|drain| drain.is_due());
+            for target in Vec::from_iter(due.map(|d| d.target.clone())) {
+                self.scan_if_due(&target);
+            }
+            if self
+                .adoptions
+                .get(&number)
+                .is_some_and(|a| self.try_open_gate(a))
+            {
+                self.apply(number, Event::Cleared);
             }
         }
+        self.time_drains();
     }
 
-    /// Ends a drain that is ready and has passed the audit.
-    pub(super) fn finish(&mut self, drain: &Drain, audit: AuditReport) {
-        let took = format!("{:.1?}", drain.started.elapsed());
-        if drain.dataset.is_some() {
-            info!(drain.log, "dataset is withdrawn"; "took" => took);
-            return drain.finish(audit);
-        }
-        info!(drain.log, "disk is relinquished"; "took" => took, "audit" => %audit);
-        let index = self.index_of(&drain.disk).expect("it was ready");
-        let adoption = self.adoptions.remove(index);
-        for drain in adoption.drains().filter(|drain| !drain.is_finished()) {
-            drain.finish(audit.clone());
-        }
-        adoption.disk.retire();
+    /// Opens its gate, if it may be managed.
+    fn try_open_gate(&self, adoption: &Adoption) -> bool {
+        let spec = adoption.spec();
+        matches!(
+            adoption.lifecycle,
+            Lifecycle::Adopted | Lifecycle::Returning(_)
+        ) && (self.intent.is_some() || !spec.is_u2())
+            && self.rivals(adoption).next().is_none()
+            && !self.overlapping(spec).any(Adoption::has_proofs)
+            && adoption.disk.gate.try_open()
+    }
 
-        if self.history.len() >= MAX_HISTORY
+    fn open(&mut self, number: u64, disk: Arc<Disk>) {
+        self.adoption(number).drains.remove(&None);
+        self.adoptions.retain(|_, old| {
+            if old.is_over() && old.spec().overlaps(&disk.spec) {
+                old.drains.clear();
+            }
+            !old.is_over() || old.spec().id() != disk.spec.id()
+        });
+        self.effects.push(Effect::Info(disk.log.clone(), "disk is managed"));
+        let opening = self.next_number();
+        self.managed.insert(disk.spec.id(), (disk, opening));
+    }
+
+    fn fence_disk(&mut self, number: u64, disk: &Disk) {
+        let release = self.adoptions[&number].release();
+        let target = release.expect("it is releasing").target.clone();
+        let overdue = move |state: &mut Self| {
+            if state.drain(&target).is_some() {
+                state.apply(number, Event::FenceOverdue);
+                let adoption = &state.adoptions[&number];
+                if adoption.is_stuck() {
+                    let log = adoption.disk.log.clone();
+                    state.effects.push(Effect::Warn(log, "disk is stuck"));
+                }
+            }
+        };
+        self.effects.extend([
+            Effect::Revoke(disk.gate.fence(None)),
+            Effect::Info(disk.log.clone(), "fence"),
+            Effect::After(STUCK_AFTER, Box::new(overdue)),
+        ]);
+    }
+
+    fn retire(&mut self, number: u64, disk: Arc<Disk>) {
+        let adoption = &self.adoptions[&number];
+        let note = match (&adoption.lifecycle, adoption.release()) {
+            (Lifecycle::Relinquished(.., audit), Some(drain)) => {
+                let took = rounded(drain.started.elapsed()).to_string();
+                let log = o!("took" => took, "audit" => audit.to_string());
+                Effect::Info(disk.log.new(log), "disk is relinquished")
+            }
+            _ => Effect::Info(disk.log.clone(), "disk is exported"),
+        };
+        self.effects.extend([note, Effect::Retire(disk)]);
+
+        let over = || self.adoptions.values().filter(|a| a.is_over());
+        if over().count() > MAX_HISTORY
             && let Some(oldest) =
-                self.history.iter().position(|a| !a.has_proofs())
-            && let Some(forgotten) = self.history.remove(oldest)
+                over().find(|a| a.number != number && !a.has_proofs())
         {
-            forgotten.drains().for_each(|d| d.void(ReleaseError::Forgotten));
-        }
-        self.history.push_back(adoption);
-    }
-
-    fn manage_ready_disks(&mut self) {
-        for index in 0..self.adoptions.len() {
-            let adoption = &self.adoptions[index];
-            let disk = adoption.disk.clone();
-            let spec = &disk.spec;
-            let opens = adoption.present
-                && disk.gate.phase() != Phase::Open
-                && (self.intent.is_some() || !spec.is_u2())
-                && self.ahead_of(index).next().is_none()
-                && !self.predecessors(spec).any(Adoption::has_proofs)
-                && disk.gate.try_open();
-            if !opens {
-                continue;
+            if oldest.awaits_export() {
+                self.export_limit = self.export_limit.min(oldest.last_wanted);
             }
-            for drain in self.predecessors(spec).flat_map(Adoption::drains) {
-                drain.void(ReleaseError::BackInUse);
-            }
-            self.history.retain(|old| old.spec().id() != spec.id());
-            // A pulled disk comes back through its old gate, with its claims.
-            if let Some((_, drain)) = self.adoptions[index].release.take() {
-                drain.void(ReleaseError::BackInUse);
-                self.adoptions[index].number = self.next_number();
-            }
-            info!(disk.log, "disk is managed");
-            self.managed.insert(spec.id(), disk);
-        }
-    }
-
-    fn watch_for_slow_drains(&mut self) {
-        self.drains.retain(|drain| !drain.is_finished());
-        if self.drains.is_empty() {
-            self.watchdog = None;
-        } else if self.watchdog.is_none() {
-            let (sender, stopped) = mpsc::channel();
-            let (shared, period) = (
-                self.shared.clone(),
-                self.config.slow_release.max(FASTEST_WATCHDOG),
-            );
-            let watch = move || {
-                while stopped.recv_timeout(period)
-                    == Err(RecvTimeoutError::Timeout)
-                    && let Some(shared) = shared.upgrade()
-                {
-                    shared.read().log_slow_drains();
-                }
-            };
-            // Should the thread not start, the next change tries again.
-            let thread =
-                std::thread::Builder::new().name("disk-watchdog".into());
-            self.watchdog = thread.spawn(watch).ok().map(|_| sender);
-        }
-    }
-
-    fn log_slow_drains(&self) {
-        for drain in &self.drains {
-            let age = drain.started.elapsed();
-            if age >= self.config.slow_release {
-                for line in self.blockers(drain).lines() {
-                    warn!(drain.log, "release is slow";
-                        "age" => format!("{age:.1?}"), "blocker" => line);
-                }
-            }
+            self.adoptions.remove(&{ oldest.number });
         }
     }
 
     fn next_number(&mut self) -> u64 {
-        self.next_number += 1;
-        self.next_number
+        self.last_number += 1;
+        self.last_number
     }
 }

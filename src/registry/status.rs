@@ -1,31 +1,31 @@
-//! Building the inventory from the registry's state. Nothing here touches a
-//! disk.
+//! Inventory, as a plain view of the registry's state.
 
 use std::collections::BTreeSet;
 
 use super::adoption::Adoption;
-use super::drain::{Drain, Stage};
+use super::drain::{Drain, Target};
+use super::lifecycle::{Departure, Fence, Lifecycle, Presence};
 use super::state::State;
 use super::{
     Blockers, DiskState, DiskStatus, Inventory, Wait, WithdrawalStatus,
 };
-use crate::count::Phase;
-use crate::names::{DiskId, DiskSpec, ErrorKind};
+use crate::names::{DiskId, DiskRef, DiskSpec, ErrorKind};
 
 /// The record that speaks for an id.
 enum Current<'a> {
-    Adopted(usize),
+    Adoption(&'a Adoption),
     /// Wanted, and nothing more.
     Wanted(&'a DiskSpec),
-    Relinquished(&'a Adoption),
 }
 
 impl State {
     pub(super) fn inventory(&self) -> Inventory {
         let ids: BTreeSet<_> = self.known_disks().map(DiskSpec::id).collect();
+        let exported_through = self.through(Adoption::awaits_export);
         Inventory {
             generation: self.intent.as_ref().map(|intent| intent.generation),
-            relinquished_through: self.relinquished_through(),
+            relinquished_through: self.through(|adoption| !adoption.is_over()),
+            exported_through: exported_through.min(self.export_limit),
             recovery_finished: self.recovered,
             disks: ids
                 .into_iter()
@@ -34,85 +34,88 @@ impl State {
         }
     }
 
-    /// Those wanted, then those adopted, then those relinquished, newest first.
-    pub(super) fn known_disks(&self) -> impl Iterator<Item = &DiskSpec> {
+    /// Those wanted, and then those adopted, newest first.
+    fn known_disks(&self) -> impl Iterator<Item = &DiskSpec> {
         let wanted =
             self.intent.iter().flat_map(|intent| intent.disks.values());
-        wanted.chain(self.newest_first().map(Adoption::spec))
+        wanted.chain(self.adoptions.values().rev().map(Adoption::spec))
     }
 
-    pub(super) fn newest_first(&self) -> impl Iterator<Item = &Adoption> {
-        self.history.iter().chain(&self.adoptions).rev()
+    pub(super) fn spec(&self, disk: DiskRef) -> Option<&DiskSpec> {
+        let mut managed = self.managed.values().map(|(disk, _)| &disk.spec);
+        let named = |spec: &&DiskSpec| disk.names(spec);
+        managed.find(named).or_else(|| self.known_disks().find(named))
     }
 
     /// Why a disk that is not managed grants no lease.
-    pub(super) fn refusal(&self, id: DiskId) -> ErrorKind {
-        match self.current(id) {
-            None => ErrorKind::UnknownDisk,
-            Some(Current::Wanted(_)) => ErrorKind::Pending,
-            Some(Current::Adopted(index))
-                if self.adoptions[index].is_live() =>
+    pub(super) fn refusal(&self, disk: DiskRef) -> ErrorKind {
+        let Some(spec) = self.spec(disk) else { return ErrorKind::UnknownDisk };
+        // A pool's id may since have been given to another pool.
+        match self.current(spec.id()) {
+            Some(Current::Wanted(now)) if now == spec => ErrorKind::Pending,
+            Some(Current::Adoption(now))
+                if now.spec() == spec
+                    && now.is_in_use()
+                    && !now.is_removed() =>
             {
                 ErrorKind::Pending
             }
-            Some(_) => ErrorKind::Releasing,
+            _ => ErrorKind::Releasing,
         }
     }
 
     fn current(&self, id: DiskId) -> Option<Current<'_>> {
-        let wanted = self.intent.as_ref().and_then(|i| i.disks.get(&id));
-        let adopted = self.adoptions.iter().rposition(|a| a.spec().id() == id);
-        let (adoption, current) = match adopted {
-            Some(index) => (&self.adoptions[index], Current::Adopted(index)),
-            None => match self.history.iter().rfind(|a| a.spec().id() == id) {
-                Some(old) => (old, Current::Relinquished(old)),
-                None => return wanted.map(Current::Wanted),
-            },
-        };
-        Some(match wanted {
-            Some(spec) if adoption.removed || adoption.spec() != spec => {
-                Current::Wanted(spec)
+        let has_id = |adoption: &&Adoption| adoption.spec().id() == id;
+        let latest = self.unfinished().rfind(has_id);
+        let latest = latest.or_else(|| self.adoptions.values().rfind(has_id));
+        match self.intent.as_ref().and_then(|intent| intent.disks.get(&id)) {
+            Some(spec)
+                if latest
+                    .is_none_or(|a| a.is_removed() || a.spec() != spec) =>
+            {
+                Some(Current::Wanted(spec))
             }
-            _ => current,
-        })
+            _ => latest.map(Current::Adoption),
+        }
     }
 
     pub(super) fn disk_status(&self, id: DiskId) -> Option<DiskStatus> {
         let (spec, state, blockers, adoption) = match self.current(id)? {
-            Current::Wanted(spec) => {
-                let earlier =
-                    self.adoptions.iter().filter(|a| a.spec().overlaps(spec));
-                let mut blockers = Blockers::default();
-                blockers.waiting_for.push(Wait::Adoption);
-                blockers.add_earlier(earlier);
-                blockers.add_proofs(self.predecessors(spec));
-                (spec, DiskState::Pending, blockers, None)
-            }
-            Current::Adopted(index) => {
-                let adoption = &self.adoptions[index];
-                let (state, blockers) = self.adopted_status(index);
-                (adoption.spec(), state, blockers, Some(adoption))
-            }
-            Current::Relinquished(old) => {
-                let (cause, drain) = old.release.as_ref()?;
-                let Stage::Done { audit, at, .. } = &*drain.stage() else {
-                    return None;
-                };
-                let (cause, since, audit) = (*cause, *at, audit.clone());
-                let state = DiskState::Relinquished { cause, since, audit };
-                (old.spec(), state, Blockers::default(), None)
+            Current::Wanted(spec) => match self.refuse_conflict(spec) {
+                Err(conflict) => {
+                    let state =
+                        DiskState::Failed { reason: conflict.to_string() };
+                    (spec, state, Blockers::default(), None)
+                }
+                Ok(()) => {
+                    let mut blockers = Blockers::default();
+                    blockers.waiting_for.push(Wait::Adoption);
+                    let earlier =
+                        self.overlapping(spec).filter(|a| !a.is_over());
+                    self.add_rivals(&mut blockers, earlier);
+                    self.add_proofs(&mut blockers, spec);
+                    (spec, DiskState::Pending, blockers, None)
+                }
+            },
+            Current::Adoption(adoption) => {
+                let blockers = self.adoption_blockers(adoption);
+                let live = Some(adoption).filter(|a| !a.is_over());
+                (adoption.spec(), adoption.state(), blockers, live)
             }
         };
-        let withdrawals = adoption.iter().flat_map(|a| &a.withdrawals);
-        let withdrawals = withdrawals.filter(|(_, drain)| !drain.is_finished());
-        let withdrawals = withdrawals.map(|(name, drain)| WithdrawalStatus {
-            dataset: name.clone(),
-            since: drain.since,
-            blockers: self.blockers(drain),
+        let drains = adoption.iter().flat_map(|a| a.drains.values());
+        let withdrawals = drains.filter_map(|drain| {
+            Some(WithdrawalStatus {
+                dataset: drain.target.dataset.clone()?,
+                since: drain.since,
+                drained: drain.has_passed(),
+                blockers: self.blockers(&drain.target),
+            })
         });
         Some(DiskStatus {
             id,
             pool: spec.pool(),
+            wanted: self.unwanted_at(spec).is_none(),
             state,
             holders: blockers.holders,
             waiting_for: blockers.waiting_for,
@@ -121,81 +124,129 @@ impl State {
         })
     }
 
-    fn adopted_status(&self, index: usize) -> (DiskState, Blockers) {
-        let adoption = &self.adoptions[index];
-        let (spec, phase) = (adoption.spec(), adoption.disk.gate.phase());
-        if let Some((cause, drain)) = &adoption.release
-            && !adoption.present
-        {
-            let (cause, since) = (*cause, drain.since);
-            let fenced = phase == Phase::Fenced;
-            let state = DiskState::Releasing { cause, since, fenced };
-            return (state, self.blockers(drain));
-        }
+    fn adoption_blockers(&self, adoption: &Adoption) -> Blockers {
+        let spec = adoption.spec();
+        let wait = match (&adoption.lifecycle, adoption.release()) {
+            _ if adoption.is_over() => return Blockers::default(),
+            (Lifecycle::Releasing(_), Some(drain)) => {
+                return self.blockers(&drain.target);
+            }
+            _ if adoption.imports > 0 => Some(Wait::Import),
+            (Lifecycle::Expected, _) => Some(Wait::Adoption),
+            (Lifecycle::Returning(_), _) => Some(earlier_adoption(spec)),
+            _ => None,
+        };
         let holders = adoption.disk.gate.holders(None);
         let mut blockers = Blockers { holders, waiting_for: Vec::new() };
-        if phase == Phase::Open {
-            return (DiskState::Managed, blockers);
+        if !matches!(adoption.lifecycle, Lifecycle::Managed) {
+            let needs_intent = spec.is_u2() && self.intent.is_none();
+            let waits = needs_intent.then_some(Wait::Intent).into_iter();
+            blockers.waiting_for.extend(waits.chain(wait));
+            self.add_rivals(&mut blockers, self.rivals(adoption));
+            self.add_proofs(&mut blockers, spec);
         }
-        let waits = [
-            (spec.is_u2() && self.intent.is_none()).then_some(Wait::Intent),
-            (!adoption.present).then_some(Wait::Adoption),
-            adoption.release.is_some().then(|| earlier_adoption(spec)),
-        ];
-        blockers.waiting_for.extend(waits.into_iter().flatten());
-        blockers.add_earlier(self.ahead_of(index));
-        blockers.add_proofs(self.predecessors(spec));
-        (DiskState::Pending, blockers)
+        blockers
     }
 
-    pub(super) fn blockers(&self, drain: &Drain) -> Blockers {
+    pub(super) fn blockers(&self, target: &Target) -> Blockers {
         let mut blockers = Blockers::default();
-        let index = self.index_of(&drain.disk).filter(|_| !drain.is_finished());
-        let Some(index) = index else { return blockers };
-        blockers.holders = drain.disk.gate.holders(drain.dataset.as_ref());
+        let Some(drain) = self.drain(target) else { return blockers };
+        let adoption = &self.adoptions[&target.adoption];
+        blockers.holders = adoption.disk.gate.holders(target.dataset.as_ref());
+        if target.dataset.is_none() && adoption.imports > 0 {
+            blockers.waiting_for.push(Wait::Import);
+        }
         if !self.recovered {
             blockers.waiting_for.push(Wait::Recovery);
         }
-        blockers.add_earlier(self.ahead_of(index));
-        blockers.add_audit(drain);
+        self.add_rivals(&mut blockers, self.rivals(adoption));
+        self.add_audit(&mut blockers, drain);
         blockers
+    }
+
+    fn add_rivals<'a>(
+        &self,
+        blockers: &mut Blockers,
+        rivals: impl Iterator<Item = &'a Adoption>,
+    ) {
+        for rival in rivals {
+            blockers.waiting_for.push(earlier_adoption(rival.spec()));
+            blockers.holders.extend(rival.disk.gate.holders(None));
+            rival
+                .release()
+                .into_iter()
+                .for_each(|d| self.add_audit(blockers, d));
+        }
+    }
+
+    fn add_proofs(&self, blockers: &mut Blockers, spec: &DiskSpec) {
+        let proved = self.overlapping(spec).filter(|old| old.has_proofs());
+        blockers.waiting_for.extend(
+            proved
+                .map(Adoption::spec)
+                .map(|old| Wait::Proof { disk: old.id(), pool: old.pool() }),
+        );
+    }
+
+    fn add_audit(&self, blockers: &mut Blockers, drain: &Drain) {
+        let is_idle = drain.has_passed() && !drain.is_scanning();
+        let target = &drain.target;
+        if is_idle || !self.is_ready(target) || self.is_exported(target) {
+            return;
+        }
+        let findings = drain.findings().cloned().unwrap_or_default();
+        let unanswered = findings
+            .unanswered
+            .into_iter()
+            .map(|from| Wait::Unanswered { from });
+        let error = findings.error.map(|error| Wait::AuditFailed { error });
+        let waits: Vec<_> = unanswered.chain(error).collect();
+        blockers.holders.extend(findings.holders);
+        blockers.waiting_for.extend(waits.is_empty().then_some(Wait::Audit));
+        blockers.waiting_for.extend(waits);
+    }
+}
+
+impl Adoption {
+    fn state(&self) -> DiskState {
+        use Lifecycle::*;
+        match self.lifecycle.clone() {
+            Managed => DiskState::Managed,
+            _ if self.imports > 0 && !self.is_removed() => DiskState::Importing,
+            Expected | Adopted | Returning(_) => DiskState::Pending,
+            Releasing(Departure { cause, since, .. }) if self.is_stuck() => {
+                DiskState::Stuck { cause, since }
+            }
+            Releasing(Departure {
+                pool: Presence::Failed(reason),
+                removed: false,
+                ..
+            })
+            | Relinquished(
+                Departure {
+                    pool: Presence::Failed(reason),
+                    removed: false,
+                    ..
+                },
+                ..,
+            ) => DiskState::Failed { reason },
+            Releasing(Departure { cause, since, fence, .. }) => {
+                DiskState::Releasing {
+                    cause,
+                    since,
+                    fenced: fence != Fence::None,
+                }
+            }
+            Relinquished(Departure { cause, .. }, since, audit) => {
+                DiskState::Relinquished { cause, since, audit }
+            }
+            Exported(Departure { cause, .. }, since) => {
+                DiskState::Exported { cause, since }
+            }
+        }
     }
 }
 
 fn earlier_adoption(spec: &DiskSpec) -> Wait {
     Wait::EarlierAdoption { disk: spec.id(), pool: spec.pool() }
-}
-
-impl Blockers {
-    fn add_earlier<'a>(&mut self, earlier: impl Iterator<Item = &'a Adoption>) {
-        for adoption in earlier {
-            self.waiting_for.push(earlier_adoption(adoption.spec()));
-            self.holders.extend(adoption.disk.gate.holders(None));
-            adoption
-                .release_drain()
-                .into_iter()
-                .for_each(|d| self.add_audit(d));
-        }
-    }
-
-    fn add_proofs<'a>(&mut self, old: impl Iterator<Item = &'a Adoption>) {
-        for spec in old.filter(|old| old.has_proofs()).map(Adoption::spec) {
-            self.waiting_for
-                .push(Wait::Proof { disk: spec.id(), pool: spec.pool() });
-        }
-    }
-
-    fn add_audit(&mut self, drain: &Drain) {
-        match &*drain.stage() {
-            Stage::Auditing(Ok(found)) => {
-                self.holders.extend_from_slice(found);
-                self.waiting_for.push(Wait::Audit);
-            }
-            Stage::Auditing(Err(error)) => {
-                self.waiting_for
-                    .push(Wait::AuditFailed { error: error.clone() });
-            }
-            _ => {}
-        }
-    }
 }

@@ -1,10 +1,10 @@
 //! The inventory as text.
 
 use std::fmt;
+use std::time::SystemTime;
 
-use super::inventory::age;
 use super::{Blockers, DiskState, DiskStatus, Inventory, ReleaseCause, Wait};
-use crate::count::Holder;
+use crate::count::{Holder, rounded};
 use crate::names::Generation;
 
 /// A leak can make any number of holders. The serialized form has them all.
@@ -17,9 +17,10 @@ impl fmt::Display for Inventory {
         };
         writeln!(
             f,
-            "generation {}, relinquished through {}, recovery {}",
+            "generation {}, relinquished through {}, exported through {}, recovery {}",
             show(self.generation),
             show(self.relinquished_through),
+            show(self.exported_through),
             if self.recovery_finished { "finished" } else { "not finished" },
         )?;
         write!(f, "{:36}  {:40}  STATE", "DISK", "POOL")?;
@@ -31,13 +32,24 @@ impl fmt::Display for DiskStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}  {:40}  {}", self.id, self.pool.to_string(), self.state)?;
         match &self.state {
-            DiskState::Pending | DiskState::Managed => {}
+            DiskState::Pending | DiskState::Importing | DiskState::Managed => {}
+            DiskState::Failed { reason } => write!(f, ": {reason:?}")?,
+            DiskState::Stuck { cause, since } => {
+                write!(
+                    f,
+                    " in system calls, releasing for {} ({cause})",
+                    age(since)
+                )?;
+            }
+            DiskState::Exported { cause, since } => {
+                write!(f, " {} ago ({cause})", age(since))?;
+            }
             DiskState::Releasing { cause, since, fenced } => {
                 let fenced = if *fenced { ", fenced" } else { "" };
-                write!(f, " for {:.1?} ({cause}{fenced})", age(since))?;
+                write!(f, " for {} ({cause}{fenced})", age(since))?;
             }
             DiskState::Relinquished { cause, since, audit } => {
-                write!(f, " {:.1?} ago ({cause}, audit {audit})", age(since))?;
+                write!(f, " {} ago ({cause}, audit {audit})", age(since))?;
             }
         }
         for line in lines(&self.holders, &self.waiting_for) {
@@ -45,13 +57,19 @@ impl fmt::Display for DiskStatus {
         }
         for withdrawal in &self.withdrawals {
             let (name, age) = (&withdrawal.dataset, age(&withdrawal.since));
-            write!(f, "\n    dataset {name}, withdrawn {age:.1?} ago:")?;
+            write!(f, "\n    dataset {name}, withdrawn {age} ago")?;
+            f.write_str(if withdrawal.drained { ", drained" } else { ":" })?;
             for line in withdrawal.blockers.lines() {
                 write!(f, "\n        {line}")?;
             }
         }
         Ok(())
     }
+}
+
+fn age(since: &SystemTime) -> impl fmt::Display {
+    // The sled's clock steps when it first synchronizes.
+    rounded(since.elapsed().unwrap_or_default())
 }
 
 fn lines(holders: &[Holder], waits: &[Wait]) -> Vec<String> {
@@ -81,7 +99,11 @@ impl fmt::Display for DiskState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Pending => "pending",
+            Self::Importing => "importing",
             Self::Managed => "managed",
+            Self::Failed { .. } => "failed",
+            Self::Stuck { .. } => "stuck",
+            Self::Exported { .. } => "exported",
             Self::Releasing { .. } => "releasing",
             Self::Relinquished { .. } => "relinquished",
         })
@@ -98,6 +120,7 @@ impl fmt::Display for ReleaseCause {
                 write!(f, "found unwanted at generation {generation}")
             }
             Self::Lost => f.write_str("lost"),
+            Self::Failed => f.write_str("failed"),
         }
     }
 }
@@ -107,17 +130,18 @@ impl fmt::Display for Wait {
         match self {
             Self::Intent => f.write_str("the control plane's first intent"),
             Self::Adoption => f.write_str("the owner to adopt it"),
+            Self::Import => f.write_str("the owner to finish importing it"),
             Self::Recovery => f.write_str("the owner to finish recovery"),
             Self::EarlierAdoption { disk, pool } => {
-                write!(
-                    f,
-                    "its earlier adoption as {disk} ({pool}) to be let go"
-                )
+                write!(f, "its adoption as {disk} ({pool}) to be let go")
             }
             Self::Proof { disk, pool } => {
                 write!(f, "the proofs for {disk} ({pool}) to be dropped")
             }
             Self::Audit => f.write_str("the audit to find no process"),
+            Self::Unanswered { from } => {
+                write!(f, "the audit, which had no answer from {from}")
+            }
             Self::AuditFailed { error } => {
                 write!(f, "the audit, which failed: {error:?}")
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::Inventory;
-use super::state::Shared;
+use super::shared::Shared;
 use crate::names::{DatasetName, DiskId};
 
 /// Follows the set of managed disks that offer one dataset. It holds no disk.
@@ -23,7 +23,7 @@ use crate::names::{DatasetName, DiskId};
 pub struct DiskWatch {
     changes: Changes,
     dataset: DatasetName,
-    /// With adoption numbers, so that a disk that left and came back is a
+    /// With a number for each opening, so that a disk that left and came back is a
     /// change.
     seen: Vec<(DiskId, u64)>,
 }
@@ -45,18 +45,23 @@ pub struct DiskWatch {
 /// ```
 pub struct InventoryWatch(Changes);
 
-pub(super) struct Changes {
+struct Changes {
     shared: Arc<Shared>,
-    receiver: watch::Receiver<()>,
+    receiver: watch::Receiver<u64>,
+    seen: u64,
 }
 
 impl Changes {
-    pub(super) fn from_now(shared: &Arc<Shared>) -> Self {
-        Self { shared: shared.clone(), receiver: shared.changed.subscribe() }
+    fn from_now(shared: &Arc<Shared>) -> Self {
+        let receiver = shared.changed.subscribe();
+        let seen = *receiver.borrow();
+        Self { shared: shared.clone(), receiver, seen }
     }
 
-    pub(super) async fn next(&mut self) {
-        self.receiver.changed().await.expect("`shared` has the sender");
+    async fn next(&mut self) {
+        let seen = self.seen;
+        let news = self.receiver.wait_for(|news| *news != seen).await;
+        self.seen = *news.expect("`shared` has the sender");
     }
 }
 
@@ -91,13 +96,8 @@ impl DiskWatch {
 
     fn current(&self) -> Vec<(DiskId, u64)> {
         let state = self.changes.shared.read();
-        let adoptions = state.offering(&self.dataset).filter_map(|disk| {
-            Some((
-                disk.spec.id(),
-                state.adoptions[state.index_of(disk)?].number,
-            ))
-        });
-        adoptions.collect()
+        let disks = state.offering(&self.dataset);
+        disks.map(|(disk, opening)| (disk.spec.id(), *opening)).collect()
     }
 }
 

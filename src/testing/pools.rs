@@ -14,7 +14,8 @@ use uuid::Uuid;
 use crate::mounts::Mounts;
 use crate::mounts::simulated::SimulatedTable;
 use crate::{
-    Audit, DatasetName, DiskId, Location, PoolName, Registry, RegistryConfig,
+    Audit, DatasetName, DiskId, Location, PoolName, Recovery, Registry,
+    RegistryConfig,
 };
 
 /// Simulated pools in a temporary directory, which is removed on drop.
@@ -30,7 +31,7 @@ use crate::{
 /// # let log = slog::Logger::root(slog::Discard, slog::o!());
 ///
 /// let pools = TestPools::new();
-/// let registry = pools.registry(&log);
+/// let (registry, recovery) = pools.registry(&log);
 /// let ramdisk = DiskSpec::ramdisk();
 /// registry.adopt(ramdisk.clone())?;
 /// registry.offer_dataset(ramdisk.id(), DatasetName::RAMDISK_ZONE)?;
@@ -97,7 +98,7 @@ impl TestPools {
     /// # Panics
     ///
     /// If no thread can be started.
-    pub fn registry(&self, log: &Logger) -> Registry {
+    pub fn registry(&self, log: &Logger) -> (Registry, Recovery) {
         Registry::with_mounts(log, self.config.clone(), self.mounts.clone())
             .expect("a thread can be started")
     }

@@ -86,8 +86,9 @@ impl TestSled {
         };
         let mut specs: Vec<_> = (0..u2s).map(u2).collect();
         specs.sort_by_key(DiskSpec::id);
+        let (registry, recovery) = pools.registry(log);
         let sled = Self {
-            registry: pools.registry(log),
+            registry,
             u2_ids: specs.iter().map(DiskSpec::id).collect(),
             specs,
             intent: Mutex::new((Generation(0), Vec::new())),
@@ -95,7 +96,7 @@ impl TestSled {
         };
         sled.change_intent(|wanted| wanted.clone_from(&sled.u2_ids));
         sled.u2_ids.iter().for_each(|&id| sled.adopt(id));
-        sled.registry.finish_recovery();
+        recovery.finish();
         sled
     }
 

@@ -1,0 +1,194 @@
+//! The life of one adoption of a disk. Every change of state is in
+//! [`Lifecycle::after`], which takes no lock and does no I/O.
+//!
+//! ```text
+//! Expected -> Adopted -> Managed -> Releasing -> Relinquished -> Exported
+//!                           ^         |  ^
+//!                           |         v  |
+//!                           +------ Returning
+//! ```
+//!
+//! `Expected` and `Adopted` can also go straight to `Releasing`, and that to
+//! `Exported`.
+
+use std::time::SystemTime;
+
+use super::ReleaseCause;
+use crate::audit::AuditReport;
+
+#[derive(Clone)]
+pub(super) enum Lifecycle {
+    /// Not adopted, but being imported or claimed in recovery.
+    Expected,
+    /// Waiting for intent, or for an earlier adoption to end.
+    Adopted,
+    Managed,
+    Releasing(Departure),
+    /// Lost or failed, and adopted again while still wanted. It keeps its
+    /// claims and datasets, and waits for its old leases to end.
+    Returning(Departure),
+    Relinquished(Departure, SystemTime, AuditReport),
+    Exported(Departure, SystemTime),
+}
+
+#[derive(Clone)]
+pub(super) struct Departure {
+    /// The first cause, which later ones do not replace.
+    pub(super) cause: ReleaseCause,
+    pub(super) since: SystemTime,
+    /// The control plane does not want it. This is never undone.
+    pub(super) removed: bool,
+    pub(super) pool: Presence,
+    pub(super) fence: Fence,
+}
+
+/// The owner's last word on the pool.
+#[derive(Clone, PartialEq)]
+pub(super) enum Presence {
+    NeverSeen,
+    Present,
+    Lost,
+    Failed(String),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Fence {
+    None,
+    Recent,
+    /// Long enough ago for a live disk to have closed its files.
+    Overdue,
+}
+
+#[derive(Clone)]
+pub(super) enum Event {
+    ImportBegan,
+    Adopted,
+    Lost,
+    Failed(String),
+    Removed(ReleaseCause),
+    Fenced,
+    FenceOverdue,
+    /// Nothing stands in the way of its being managed.
+    Cleared,
+    /// Nothing holds it, and the audit has passed.
+    Drained(AuditReport),
+    /// A later audit found a process. This is for a copy of the adoption.
+    FoundInUse,
+    Exported,
+}
+
+/// What has to be done about a change of state.
+pub(super) enum Step {
+    Nothing,
+    /// Scans so far may have missed what has just become known (invariant 10).
+    Reaudit,
+    Open,
+    Close(ReleaseCause),
+    Fence,
+    Retire,
+}
+
+impl Lifecycle {
+    pub(super) fn after(self, event: Event, now: SystemTime) -> (Self, Step) {
+        use Lifecycle::*;
+        let depart = |cause, removed, pool| {
+            let fence = Fence::None;
+            let departure =
+                Departure { cause, since: now, removed, pool, fence };
+            (Releasing(departure), Step::Close(cause))
+        };
+        match (self, event) {
+            (Expected, Event::Adopted) => (Adopted, Step::Reaudit),
+            (Adopted | Returning(_), Event::Cleared) => (Managed, Step::Open),
+            (Managed, Event::ImportBegan) => (Managed, Step::Nothing),
+            (state, Event::ImportBegan) => (state, Step::Reaudit),
+
+            (Expected, Event::Removed(cause)) => {
+                depart(cause, true, Presence::NeverSeen)
+            }
+            (Adopted | Managed, Event::Removed(cause)) => {
+                depart(cause, true, Presence::Present)
+            }
+            (Expected | Adopted | Managed, Event::Lost) => {
+                depart(ReleaseCause::Lost, false, Presence::Lost)
+            }
+            (Expected | Adopted | Managed, Event::Failed(why)) => {
+                depart(ReleaseCause::Failed, false, Presence::Failed(why))
+            }
+
+            (Releasing(old) | Returning(old), Event::Removed(_)) => {
+                (Releasing(Departure { removed: true, ..old }), Step::Nothing)
+            }
+            (Releasing(old) | Returning(old), Event::Lost) => {
+                old.with_pool(Presence::Lost, Releasing)
+            }
+            (Releasing(old) | Returning(old), Event::Failed(why)) => {
+                old.with_pool(Presence::Failed(why), Releasing)
+            }
+            (Releasing(old), Event::Adopted) => {
+                let next = if old.removed { Releasing } else { Returning };
+                old.with_pool(Presence::Present, next)
+            }
+            (Releasing(old), Event::Fenced) => old.fenced(Releasing),
+            (Returning(old), Event::Fenced) => old.fenced(Returning),
+            (Releasing(old), Event::FenceOverdue) => {
+                let fence = Fence::Overdue;
+                (Releasing(Departure { fence, ..old }), Step::Nothing)
+            }
+            (Releasing(old), Event::Drained(audit)) => {
+                (Relinquished(old, now, audit), Step::Retire)
+            }
+            (Releasing(old) | Relinquished(old, ..), Event::Exported) => {
+                (Exported(old, now), Step::Retire)
+            }
+
+            (Relinquished(old, at, audit), Event::Lost) => {
+                old.with_pool(Presence::Lost, |d| Relinquished(d, at, audit))
+            }
+            (Relinquished(old, at, audit), Event::Failed(why)) => {
+                let pool = Presence::Failed(why);
+                old.with_pool(pool, |d| Relinquished(d, at, audit))
+            }
+            (Relinquished(old, ..), Event::FoundInUse) => {
+                let (step, fence) = (Step::Close(old.cause), Fence::None);
+                (Releasing(Departure { fence, ..old }), step)
+            }
+            (Exported(old, at), Event::Removed(_)) => (
+                Exported(Departure { removed: true, ..old }, at),
+                Step::Nothing,
+            ),
+
+            // The owner repeats itself on every pass, and handles go stale.
+            (state, _) => (state, Step::Nothing),
+        }
+    }
+
+    pub(super) fn departure(&self) -> Option<&Departure> {
+        match self {
+            Self::Expected | Self::Adopted | Self::Managed => None,
+            Self::Releasing(departure)
+            | Self::Returning(departure)
+            | Self::Relinquished(departure, ..)
+            | Self::Exported(departure, _) => Some(departure),
+        }
+    }
+}
+
+impl Departure {
+    fn with_pool(
+        self,
+        pool: Presence,
+        state: impl FnOnce(Self) -> Lifecycle,
+    ) -> (Lifecycle, Step) {
+        let step =
+            if pool == self.pool { Step::Nothing } else { Step::Reaudit };
+        (state(Self { pool, ..self }), step)
+    }
+
+    fn fenced(mut self, state: fn(Self) -> Lifecycle) -> (Lifecycle, Step) {
+        if self.fence == Fence::None {
+            self.fence = Fence::Recent;
+        }
+        (state(self), Step::Fence)
+    }
+}

@@ -1,0 +1,155 @@
+//! Counting what outlived the last process.
+
+use std::fmt;
+use std::sync::Arc;
+
+use camino::Utf8Path;
+
+use super::Consumer;
+use super::consumer::{locate_name, locate_on};
+use super::shared::{Effect, Shared};
+use crate::chain::{Claim, Pathless, PendingClaim};
+use crate::count::Voucher;
+use crate::io::Disk;
+use crate::names::{DiskSpec, Location, Result};
+
+/// A new registry's chance to learn what outlived the last process. No proof is
+/// given until it is [finished](Self::finish).
+///
+/// It finds and claims on any disk that is wanted or adopted, even one that is
+/// releasing, which no [`Consumer`] can.
+///
+/// ```
+/// # use disk_lease::{DiskSpec, Registry, RegistryConfig};
+/// # fn main() -> std::io::Result<()> {
+/// # let log = slog::Logger::root(slog::Discard, slog::o!());
+/// # let surviving_zones = [("oxz_switch", "rpool/zone/oxz_switch")];
+/// let (registry, recovery) = Registry::new(&log, RegistryConfig::default())?;
+/// registry.adopt(DiskSpec::ramdisk())?;
+/// let zones = registry.consumer("zones");
+/// for (name, root) in surviving_zones {
+///     let root = recovery.locate_dataset(root)?;
+///     let claim = recovery.claim(&zones, name, &root, &[])?;
+/// }
+/// recovery.finish();
+/// # Ok(()) }
+/// ```
+#[must_use = "the registry gives no proof until recovery is finished"]
+pub struct Recovery(pub(super) Arc<Shared>);
+
+impl Recovery {
+    /// Claims a survivor's root and volumes for `consumer`, all or none. Its
+    /// use has begun already.
+    ///
+    /// # Errors
+    ///
+    /// If one of the disks is neither wanted nor adopted. Where one pool has
+    /// two ids, use the earlier, as [`locate`](Self::locate) does.
+    #[track_caller]
+    pub fn claim(
+        &self,
+        consumer: &Consumer,
+        key: impl AsRef<str>,
+        root: &Location,
+        volumes: &[Location],
+    ) -> Result<Claim> {
+        Ok(self
+            .take(consumer, key.as_ref(), root, volumes)?
+            .with_path()
+            .begin())
+    }
+
+    /// Like [`claim`](Self::claim), for a survivor that has only volumes.
+    ///
+    /// # Errors
+    ///
+    /// As for `claim`.
+    #[track_caller]
+    pub fn claim_volume(
+        &self,
+        consumer: &Consumer,
+        key: impl AsRef<str>,
+        volume: &Location,
+        others: &[Location],
+    ) -> Result<Claim<Pathless>> {
+        Ok(self.take(consumer, key.as_ref(), volume, others)?.begin())
+    }
+
+    /// Like [`Consumer::locate`], on any adopted disk.
+    ///
+    /// # Errors
+    ///
+    /// As for `Consumer::locate`.
+    pub async fn locate(
+        &self,
+        absolute: impl AsRef<Utf8Path>,
+    ) -> Result<Location> {
+        let place = self.0.mounts.locate(absolute.as_ref()).await?;
+        locate_on(self.0.read().neighbour(place.pool), &place)
+    }
+
+    /// Like [`Consumer::locate_dataset`], on any wanted or adopted disk.
+    ///
+    /// # Errors
+    ///
+    /// As for `Consumer::locate_dataset`.
+    pub fn locate_dataset(&self, zfs_name: &str) -> Result<Location> {
+        locate_name(zfs_name, |pool| {
+            let state = self.0.read();
+            let adopted = state.neighbour(pool).map(|disk| disk.spec.id());
+            adopted.or_else(|| state.spec(pool.into()).map(DiskSpec::id))
+        })
+    }
+
+    /// Says that every pool on the sled has been adopted, wanted or not, and
+    /// that whatever outlived the last process has been claimed or stopped.
+    pub fn finish(self) {
+        self.0.update(|state| {
+            state.recovered = true;
+            let log = state.log.clone();
+            state.effects.push(Effect::Info(log, "recovery is finished"));
+        });
+    }
+
+    #[track_caller]
+    fn take(
+        &self,
+        consumer: &Consumer,
+        key: &str,
+        first: &Location,
+        others: &[Location],
+    ) -> Result<PendingClaim<Pathless>> {
+        let (voucher, origin) = (Voucher::Recovery, consumer.origin());
+        let disk = self.disk_for(first)?;
+        let claim =
+            PendingClaim::take(&disk, voucher, origin.clone(), key, first);
+        others.iter().try_fold(claim?, |claim, other| {
+            claim.with_part(
+                &*self.disk_for(other)?,
+                voucher,
+                origin.clone(),
+                other,
+            )
+        })
+    }
+
+    /// A wanted disk may be missing, or not yet adopted, while its zones run.
+    fn disk_for(&self, location: &Location) -> Result<Arc<Disk>> {
+        self.0.update(|state| {
+            if let Some(spec) = state.spec(location.disk().into())
+                && location.is_on(spec)
+                && state.neighbour(spec.pool()).is_none()
+                && state.refuse_conflict(spec).is_ok()
+            {
+                state.add_adoption(spec.clone());
+            }
+            state.claimable(location)
+        })
+    }
+}
+
+impl fmt::Debug for Recovery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Recovery").finish_non_exhaustive()
+    }
+}

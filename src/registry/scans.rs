@@ -1,0 +1,217 @@
+//! Deciding when a drain is scanned, and when it gives a proof.
+
+use std::time::Duration;
+
+use slog::o;
+
+use super::ReleaseError;
+use super::drain::Target;
+use super::lifecycle::{Event, Lifecycle};
+use super::shared::Effect;
+use super::state::State;
+use crate::audit::{AuditReport, Findings};
+use crate::count::rounded;
+
+const FASTEST_SLOW_LOG: Duration = Duration::from_millis(1);
+
+/// What a wait needs of the audit.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Standard {
+    Passed,
+    /// It may have failed to finish, but it named no holder.
+    NoHolderNamed,
+}
+
+/// Why a wait has no proof yet.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum NotYet {
+    Blocked,
+    /// Only the scan that the wait asked for is outstanding.
+    Scanning,
+}
+
+impl State {
+    /// Whether only the audit stands between a drain and its proof.
+    pub(super) fn is_ready(&self, target: &Target) -> bool {
+        let adoption = &self.adoptions[&target.adoption];
+        let is_coming_back = adoption.is_in_use() && target.dataset.is_none();
+        self.recovered
+            && !is_coming_back
+            && adoption.disk.gate.is_drained(target.dataset.as_ref())
+            && self.rivals(adoption).next().is_none()
+    }
+
+    /// Whether the last word on the pool is that it was exported.
+    pub(super) fn is_exported(&self, target: &Target) -> bool {
+        let mut adoptions = self.adoptions.values();
+        let latest = adoptions.rfind(|a| a.spec().pool() == target.pool);
+        latest.is_some_and(|adoption| adoption.is_exported())
+    }
+
+    /// Counts a proof, if one can be given. `first_scan` is the wait's own, and
+    /// remembers when it began.
+    pub(super) fn try_prove(
+        &mut self,
+        target: &Target,
+        standard: Standard,
+        first_scan: &mut Option<u64>,
+    ) -> Result<Result<AuditReport, ReleaseError>, NotYet> {
+        let Some(drain) = self.drain(target) else {
+            return Ok(Err(match self.spec(target.disk.into()) {
+                Some(_) => ReleaseError::BackInUse,
+                None => ReleaseError::Forgotten,
+            }));
+        };
+        let first = *first_scan.get_or_insert(drain.next_scan());
+        if !self.is_ready(target) {
+            return Err(NotYet::Blocked);
+        }
+        let report = if self.is_exported(target) {
+            AuditReport::Exported
+        } else {
+            let findings = self.ask(target, first).ok_or(NotYet::Scanning)?;
+            let is_enough = match standard {
+                Standard::Passed => findings.is_pass(),
+                Standard::NoHolderNamed => findings.holders.is_empty(),
+            };
+            is_enough.then(|| self.report(findings)).ok_or(NotYet::Blocked)?
+        };
+        self.drain_mut(target).expect("it is ready").add_proof();
+        Ok(Ok(report))
+    }
+
+    fn ask(&mut self, target: &Target, first: u64) -> Option<Findings> {
+        self.drain_mut(target)?.ask(first);
+        // With the audit off, this scan is over at once.
+        self.scan_if_due(target);
+        self.drain_mut(target)?.ask(first).cloned()
+    }
+
+    fn report(&self, findings: Findings) -> AuditReport {
+        match self.is_audit_off {
+            true => AuditReport::Skipped,
+            false => AuditReport::Passed { uninspected: findings.uninspected },
+        }
+    }
+
+    pub(super) fn scan_if_due(&mut self, target: &Target) {
+        if self.drain(target).is_some_and(|drain| drain.is_due())
+            && self.is_ready(target)
+            && !self.is_exported(target)
+            && let Some(drain) = self.drain_mut(target)
+        {
+            drain.begin_scan();
+            match self.is_audit_off {
+                true => self.record(target, Findings::default()),
+                false => self.effects.push(Effect::Scan(target.clone())),
+            }
+        }
+    }
+
+    pub(super) fn end_scan(&mut self, target: &Target, findings: Findings) {
+        self.effects.push(Effect::WakeWaits);
+        self.record(target, findings);
+        self.scan_if_due(target);
+    }
+
+    fn record(&mut self, target: &Target, findings: Findings) {
+        let Some(drain) = self.drain_mut(target) else { return };
+        let is_news = drain.findings().is_none_or(|last| {
+            (&last.holders, &last.unanswered, &last.error)
+                != (&findings.holders, &findings.unanswered, &findings.error)
+        });
+        let took = rounded(drain.started.elapsed()).to_string();
+        if !drain.end_scan(&findings) {
+            return;
+        }
+        if !findings.is_pass() {
+            self.record_failure(target, &findings, is_news);
+        } else if target.dataset.is_none() {
+            self.apply(target.adoption, Event::Drained(self.report(findings)));
+        } else if is_news {
+            let log = self.log_for(target).new(o!("took" => took));
+            self.effects.push(Effect::Info(log, "dataset is withdrawn"));
+        }
+    }
+
+    fn record_failure(
+        &mut self,
+        target: &Target,
+        findings: &Findings,
+        is_news: bool,
+    ) {
+        let log = self.log_for(target);
+        let holders = findings.holders.iter().map(|holder| {
+            (
+                log.new(o!("holder" => holder.to_string())),
+                "the audit found a holder",
+            )
+        });
+        let unanswered = findings.unanswered.iter().map(|what| {
+            (log.new(o!("from" => what.to_string())), "the audit had no answer")
+        });
+        let error = findings.error.iter().map(|error| {
+            (log.new(o!("error" => format!("{error:?}"))), "the audit failed")
+        });
+        let notes = holders.chain(unanswered).chain(error).filter(|_| is_news);
+        self.effects.extend(notes.map(|(log, text)| Effect::Warn(log, text)));
+
+        let old = &self.adoptions[&target.adoption];
+        if matches!(old.lifecycle, Lifecycle::Relinquished(..))
+            && target.dataset.is_none()
+            && !findings.holders.is_empty()
+        {
+            // Something has taken up the pool by hand. The old adoption stays
+            // relinquished, and waits for a new one that inventory shows.
+            let (spec, lifecycle) = (old.spec().clone(), old.lifecycle.clone());
+            let last_wanted = old.last_wanted;
+            let number = self.add_adoption(spec);
+            let new = self.adoption(number);
+            (new.lifecycle, new.last_wanted) = (lifecycle, last_wanted);
+            self.apply(number, Event::FoundInUse);
+            if let Some(drain) = self.adoption(number).drains.get_mut(&None) {
+                drain.begin_scan();
+                let target = drain.target.clone();
+                self.record(&target, findings.clone());
+            }
+        } else if let Some(drain) = self.drain_mut(target) {
+            let ((pause, number), target) = (drain.back_off(), target.clone());
+            let retry = move |state: &mut Self| {
+                state
+                    .drain_mut(&target)
+                    .into_iter()
+                    .for_each(|d| d.retry(number));
+                state.scan_if_due(&target);
+            };
+            self.effects.push(Effect::After(pause, Box::new(retry)));
+        }
+    }
+
+    /// Keeps one timer going while any drain is unfinished.
+    pub(super) fn time_drains(&mut self) {
+        if !self.is_timing_drains
+            && self.unfinished().any(|a| a.unfinished().next().is_some())
+        {
+            self.is_timing_drains = true;
+            let period = self.slow_release.max(FASTEST_SLOW_LOG);
+            let log = Box::new(Self::log_slow_drains);
+            self.effects.push(Effect::After(period, log));
+        }
+    }
+
+    fn log_slow_drains(&mut self) {
+        self.is_timing_drains = false;
+        let mut notes = Vec::new();
+        for drain in self.unfinished().flat_map(|a| a.unfinished()) {
+            let (age, target) = (drain.started.elapsed(), &drain.target);
+            if age >= self.slow_release {
+                for line in self.blockers(target).lines() {
+                    let values = o!("age" => rounded(age).to_string(), "blocker" => line);
+                    let log = self.log_for(target).new(values);
+                    notes.push(Effect::Warn(log, "release is slow"));
+                }
+            }
+        }
+        self.effects.extend(notes);
+    }
+}

@@ -1,0 +1,124 @@
+//! Waiting for a dataset to be let go, and the proof that it was.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::proof::{Handle, Proof};
+use super::{Blockers, ReleaseError};
+use crate::audit::AuditReport;
+use crate::names::{DatasetName, DiskId, Location};
+
+/// The withdrawal of a dataset: a [`Release`](crate::Release) for it and those
+/// nested in it.
+///
+/// ```
+/// # use disk_lease::{DatasetName, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let (registry, id) = (sled.registry(), sled.disk_ids()[0]);
+/// let withdrawal = registry.withdraw_dataset(id, DatasetName::DEBUG)?;
+/// let proof = withdrawal.withdrawn().await?;
+/// println!("{} can be remounted", proof.zfs_name());
+/// drop(proof);
+/// registry.offer_dataset(id, DatasetName::DEBUG)?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Withdrawal {
+    pub(super) handle: Handle,
+    pub(super) dataset: DatasetName,
+}
+
+/// Proof that a dataset was let go. While it exists, the dataset stays
+/// withdrawn. See [`Withdrawal`] and
+/// [`Registry::destroy_dataset`](crate::Registry::destroy_dataset).
+#[must_use = "a proof keeps its dataset out of use only while it exists"]
+pub struct Withdrawn {
+    proof: Proof,
+    dataset: DatasetName,
+}
+
+/// Ends a call of `destroy_dataset`, however that call ends.
+pub(super) struct Destroying {
+    pub(super) withdrawal: Withdrawal,
+    pub(super) destroyed: bool,
+}
+
+impl Withdrawal {
+    /// Like [`Release::blockers`](crate::Release::blockers). A lease counts
+    /// only while it has a file or an operation in the dataset.
+    pub fn blockers(&self) -> Blockers {
+        self.handle.blockers()
+    }
+
+    /// Like [`Release::relinquished`](crate::Release::relinquished).
+    ///
+    /// # Errors
+    ///
+    /// If the dataset is no longer withdrawn.
+    pub async fn withdrawn(&self) -> Result<Withdrawn, ReleaseError> {
+        let proof = self.handle.proof().await?;
+        Ok(Withdrawn { proof, dataset: self.dataset.clone() })
+    }
+
+    /// Like [`Release::relinquished_within`](crate::Release::relinquished_within).
+    ///
+    /// # Errors
+    ///
+    /// Also [`ReleaseError::TimedOut`], with the blockers.
+    pub async fn withdrawn_within(
+        &self,
+        timeout: Duration,
+    ) -> Result<Withdrawn, ReleaseError> {
+        let proof = self.handle.proof_within(timeout).await?;
+        Ok(Withdrawn { proof, dataset: self.dataset.clone() })
+    }
+
+    /// Like [`Release::fence`](crate::Release::fence), for the files in the
+    /// dataset. Leases go on.
+    pub fn fence(&self) {
+        self.handle.fence();
+    }
+}
+
+impl Withdrawn {
+    /// The disk.
+    pub fn disk_id(&self) -> DiskId {
+        self.proof.handle.target.disk
+    }
+
+    /// The dataset.
+    pub fn dataset(&self) -> &DatasetName {
+        &self.dataset
+    }
+
+    /// The name that `zfs` knows the dataset by.
+    pub fn zfs_name(&self) -> String {
+        let pool = self.proof.handle.target.pool;
+        Location::new(self.disk_id(), pool, self.dataset.clone()).zfs_name()
+    }
+
+    /// What the audit could see.
+    pub fn audit(&self) -> &AuditReport {
+        &self.proof.audit
+    }
+}
+
+impl Drop for Destroying {
+    fn drop(&mut self) {
+        let Handle { shared, target } = &self.withdrawal.handle;
+        shared.update(|state| state.end_destroy(target, self.destroyed));
+    }
+}
+
+impl fmt::Debug for Withdrawal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Withdrawal({})", self.dataset)
+    }
+}
+
+impl fmt::Debug for Withdrawn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Withdrawn({})", self.zfs_name())
+    }
+}
