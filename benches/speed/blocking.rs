@@ -1,24 +1,14 @@
-//! Blocking mode, against hand-written code with the same checks, `cap-std` and
-//! std.
+//! Blocking mode, against `cap-std` and std.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 
-use disk_lease::{DiskId, DiskSpec, Registry, RegistryConfig};
-use rustix::fs::OFlags;
-
-use crate::checked::Dir;
+use crate::calls::cap_walk;
 use crate::fixture::{Fixture, KIB, scattered};
 use crate::harness::{row, row_with_reset};
-use crate::headline::{BUFFER, cap_walk};
-use crate::other_io::std_replace;
+use crate::more_calls::std_replace;
 
 pub fn run(f: &Fixture) {
-    let dataset = f.real("");
-    let root = || Dir::open(&dataset, "");
-    let checked_open =
-        |name| io::Result::Ok(root()?.file(name, OFlags::RDONLY)?.0);
-
     let path = f.leased("4 KiB").blocking();
     let real = f.real("4 KiB");
     row(
@@ -26,7 +16,6 @@ pub fn run(f: &Fixture) {
         10_000,
         &[
             here!("leased", path.metadata()?),
-            here!("checked", root()?.stat("4 KiB")?),
             here!("cap-std", f.cap.symlink_metadata("4 KiB")?),
             here!("std", fs::symlink_metadata(&real)?),
         ],
@@ -38,16 +27,15 @@ pub fn run(f: &Fixture) {
             times,
             &[
                 here!("leased", path.read()?),
-                here!("checked", root()?.read(name)?),
                 here!("cap-std", f.cap.read(name)?),
                 here!("std", fs::read(&real)?),
             ],
         );
     }
-    for (name, piece, buffer, times) in [
-        ("4 KiB", 8 * KIB, 0, 5000),
-        ("64 MiB", 4 * KIB, BUFFER, 1),
-        ("64 MiB", 64 * KIB, 0, 1),
+    for (name, piece, times) in [
+        ("4 KiB", 8 * KIB, 5000),
+        ("64 MiB", 4 * KIB, 1),
+        ("64 MiB", 64 * KIB, 1),
     ] {
         let (path, real) = (f.leased(name).blocking(), f.real(name));
         row(
@@ -55,13 +43,6 @@ pub fn run(f: &Fixture) {
             times,
             &[
                 here!("leased", drain(path.open()?, piece)?),
-                here!(
-                    "checked",
-                    drain(
-                        BufReader::with_capacity(buffer, checked_open(name)?),
-                        piece
-                    )?
-                ),
                 here!("cap-std", drain(f.cap.open(name)?, piece)?),
                 here!("std", drain(File::open(&real)?, piece)?),
             ],
@@ -76,18 +57,15 @@ pub fn run(f: &Fixture) {
                     "leased",
                     ranges(f.leased("64 MiB").blocking().open()?, len)?
                 ),
-                here!("checked", ranges(checked_open("64 MiB")?, len)?),
                 here!("cap-std", ranges(f.cap.open("64 MiB")?, len)?),
                 here!("std", ranges(File::open(f.real("64 MiB"))?, len)?),
             ],
         );
     }
     let large = f.bytes.len();
-    for (len, piece, buffer, times) in [
-        (700, 700, 0, 500),
-        (large, 4 * KIB, BUFFER, 1),
-        (large, 64 * KIB, 0, 1),
-    ] {
+    for (len, piece, times) in
+        [(700, 700, 500), (large, 4 * KIB, 1), (large, 64 * KIB, 1)]
+    {
         let (bytes, name) = (
             &f.bytes[..len],
             format!("blocking write {len} B in {piece} B pieces"),
@@ -105,13 +83,6 @@ pub fn run(f: &Fixture) {
                         piece
                     )?
                 ),
-                here!("checked", {
-                    let (name, flags) =
-                        (f.new_name(), OFlags::RDWR | OFlags::CREATE);
-                    let (dir, name) = name.split_once('/').unwrap();
-                    let file = Dir::open(&dataset, dir)?.file(name, flags)?.0;
-                    fill(BufWriter::with_capacity(buffer, file), bytes, piece)?
-                }),
                 here!(
                     "cap-std",
                     fill(f.cap.create(f.new_name())?, bytes, piece)?
@@ -129,7 +100,6 @@ pub fn run(f: &Fixture) {
             times,
             &[
                 here!("leased", f.leased(name).blocking().read_dir()?.count()),
-                here!("checked", Dir::open(&dataset, name)?.total_size()?),
                 here!("cap-std", cap_walk(&f.cap.open_dir(name)?)?),
                 here!("std", {
                     let entries = fs::read_dir(f.real(name))?;
@@ -173,38 +143,7 @@ pub fn run(f: &Fixture) {
             here!("std", std_replace(f, bytes)?),
         ],
     );
-    mount_check().unwrap();
     println!();
-}
-
-/// The other rows use plain directories, so that they need no root. `/dev/shm`
-/// is a mount that any user has, and here it is the dataset `shm` of a pool at
-/// `/dev`.
-fn mount_check() -> io::Result<()> {
-    let log = slog::Logger::root(slog::Discard, slog::o!());
-    let lease = |require_mounts| {
-        let config = RegistryConfig {
-            root: "/dev".into(),
-            require_mounts,
-            ..Default::default()
-        };
-        let registry = Registry::new(&log, config)?;
-        registry.adopt(DiskSpec::ramdisk())?;
-        registry.offer_dataset(DiskId::RAMDISK, "shm".parse()?)?;
-        io::Result::Ok(registry.consumer("bench").lease(DiskId::RAMDISK)?)
-    };
-    let (checked, plain) = (lease(true)?, lease(false)?);
-    let checked = checked.disk().blocking().dataset("shm".parse()?)?.root();
-    let plain = plain.disk().blocking().dataset("shm".parse()?)?.root();
-    row(
-        "blocking metadata with the mount check",
-        10_000,
-        &[
-            here!("required", checked.metadata()?),
-            here!("not required", plain.metadata()?),
-        ],
-    );
-    Ok(())
 }
 
 fn drain(mut file: impl Read, piece: usize) -> io::Result<()> {

@@ -4,10 +4,9 @@ use std::io;
 
 use camino::Utf8PathBuf;
 use cap_std::fs::Dir;
-use disk_lease::testing::TestSled;
-use disk_lease::{DatasetName, Lease, LeasedPath};
+use disk_lease::{Lease, LeasedPath};
 
-use crate::harness::RUNTIME;
+use crate::sled::{MountedSled, Place};
 
 pub const KIB: usize = 1024;
 pub const MIB: usize = 1024 * KIB;
@@ -23,28 +22,30 @@ const FILES: [(&str, usize); 6] = [
     ("64 MiB", LARGE),
 ];
 
+/// Its files are four directories down, in a zone's `root/var/svc/log`.
 pub struct Fixture {
-    pub sled: TestSled,
+    dirs: [Place; 2],
     leases: [Lease; 2],
-    dirs: [Utf8PathBuf; 2],
+    /// Already open at that directory.
     pub cap: Dir,
     pub bytes: Vec<u8>,
 }
 
 impl Fixture {
     /// Leaked, so that tasks can borrow it.
-    pub fn leaked() -> &'static Self {
-        let sled = RUNTIME.block_on(TestSled::new(2));
-        let ids = [0, 1].map(|index| sled.disk_ids()[index]);
-        let dirs = ids.map(|id| sled.dataset_dir(id, DatasetName::DEBUG));
-        let consumer = sled.registry().consumer("bench");
+    pub fn leaked(sled: &MountedSled) -> &'static Self {
+        let dirs = [sled.logs.clone(), sled.archive.clone()];
+        dirs.iter().for_each(Place::clear);
+        let lease = |dir: &Place| sled.consumer.lease(dir.location.disk());
         let fixture = Self {
-            leases: ids.map(|id| consumer.lease(id).unwrap()),
-            cap: Dir::open_ambient_dir(&dirs[0], cap_std::ambient_authority())
-                .unwrap(),
+            leases: dirs.each_ref().map(|dir| lease(dir).unwrap()),
+            cap: Dir::open_ambient_dir(
+                &dirs[0].real,
+                cap_std::ambient_authority(),
+            )
+            .unwrap(),
             bytes: (0..LARGE).map(|index| (index % 251) as u8).collect(),
             dirs,
-            sled,
         };
         fixture.populate().unwrap();
         Box::leak(Box::new(fixture))
@@ -63,7 +64,7 @@ impl Fixture {
                 std::fs::write(self.real(&format!("{dir}/{file}.log")), "x")?;
             }
         }
-        rustix::fs::sync();
+        self.dirs[0].sync();
         Ok(())
     }
 
@@ -72,9 +73,8 @@ impl Fixture {
     }
 
     pub fn leased_on(&self, disk: usize, name: &str) -> LeasedPath<'_> {
-        let debug =
-            self.leases[disk].disk().dataset(DatasetName::DEBUG).unwrap();
-        debug.join(name).unwrap()
+        let dir = self.leases[disk].disk().path(&self.dirs[disk].location);
+        dir.unwrap().join(name).unwrap()
     }
 
     pub fn real(&self, name: &str) -> Utf8PathBuf {
@@ -82,7 +82,7 @@ impl Fixture {
     }
 
     pub fn real_on(&self, disk: usize, name: &str) -> Utf8PathBuf {
-        self.dirs[disk].join(name)
+        self.dirs[disk].real.join(name)
     }
 
     /// A new name in `out`, since overwriting makes ext4 flush.
@@ -93,7 +93,7 @@ impl Fixture {
     }
 
     pub fn clear_output(&self) {
-        for out in self.dirs.iter().map(|dir| dir.join("out")) {
+        for out in self.dirs.iter().map(|dir| dir.real.join("out")) {
             if out.exists() {
                 std::fs::remove_dir_all(&out).unwrap();
             }

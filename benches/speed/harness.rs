@@ -6,13 +6,17 @@ use std::time::{Duration, Instant};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::runtime::Runtime;
 
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 9;
 
 pub static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Runtime::new().unwrap());
 
 /// A name, and work that repeats itself the given number of times.
 pub type Contender<'a> = (&'a str, &'a dyn Fn(u32));
+
+/// How many times as fast as each other contender the first is, unless the row
+/// was not selected.
+pub type Ratios = Option<Vec<f64>>;
 
 /// A contender that runs in a task, as sled-agent's consumers do.
 macro_rules! task {
@@ -50,22 +54,17 @@ pub fn is_selected(name: &str) -> bool {
     filters.next().is_none_or(|filter| name.contains(&filter))
 }
 
-pub fn row(
-    name: &str,
-    times: u32,
-    contenders: &[Contender<'_>],
-) -> Option<f64> {
+pub fn row(name: &str, times: u32, contenders: &[Contender<'_>]) -> Ratios {
     row_with_reset(name, times, &|| (), contenders)
 }
 
-/// Prints each contender's median wall and CPU time, and how many times as fast
-/// as each other the first is. Gives that ratio for the second.
+/// Prints each contender's median wall and CPU time, and the ratios.
 pub fn row_with_reset(
     name: &str,
     times: u32,
     reset: &dyn Fn(),
     contenders: &[Contender<'_>],
-) -> Option<f64> {
+) -> Ratios {
     if !is_selected(name) {
         return None;
     }
@@ -96,7 +95,7 @@ pub fn row_with_reset(
         print!(" |");
     }
     println!();
-    medians.get(1).map(|(wall, _)| ratio(*wall))
+    Some(medians[1..].iter().map(|(wall, _)| ratio(*wall)).collect())
 }
 
 pub fn median(mut samples: Vec<Duration>) -> Duration {

@@ -1,27 +1,27 @@
 //! Every figure in `docs/performance.md`. `cargo bench -- TEXT` runs the rows
-//! whose names contain `TEXT`.
+//! whose names contain `TEXT`. It needs root on Linux, to mount filesystems.
 
 #[macro_use]
 mod harness;
 
 mod blocking;
-mod checked;
+mod calls;
 mod fixture;
-mod headline;
+mod jobs;
 mod memory;
-mod other_io;
+mod more_calls;
 mod registry;
+mod sled;
 
 fn main() {
+    let scratch = sled::enter_namespace();
     // First, before freed memory can hide what an allocation costs.
     memory::run();
-    let dir = {
-        let fixture = fixture::Fixture::leaked();
-        headline::run(fixture);
-        other_io::run(fixture);
-        blocking::run(fixture);
-        fixture.sled.root()
-    };
-    std::fs::remove_dir_all(dir).unwrap();
-    registry::run();
+    let sled = sled::MountedSled::leaked(&scratch);
+    jobs::run(sled);
+    let fixture = fixture::Fixture::leaked(sled);
+    calls::run(fixture);
+    more_calls::run(fixture);
+    blocking::run(fixture);
+    registry::run(sled);
 }

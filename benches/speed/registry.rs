@@ -5,13 +5,14 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use disk_lease::testing::TestSled;
-use disk_lease::{Audit, DatasetName, Generation};
+use disk_lease::{Audit, DatasetName};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::harness::{RUNTIME, is_selected, median, row};
+use crate::sled::MountedSled;
 
-pub fn run() {
+pub fn run(sled: &MountedSled) {
     leases();
     if is_selected("last holder to proof") {
         println!(
@@ -20,7 +21,7 @@ pub fn run() {
         );
     }
     if is_selected(AUDIT) {
-        audit().unwrap();
+        audit(sled).unwrap();
     }
 }
 
@@ -62,15 +63,16 @@ fn leases() {
     );
     let mut held = 0;
     for claims in [10, 100_000] {
-        (held..claims)
-            .for_each(|key| drop(debug.claim(key.to_string()).unwrap()));
+        (held..claims).for_each(|key| {
+            drop(debug.claim(key.to_string()).unwrap().begin())
+        });
         held = claims;
         row(
             &format!("claim and retract among {claims} claims"),
             10_000,
             &[here!(
                 "leased",
-                debug.claim("zone").map(|claim| claim.retract())?
+                debug.claim("zone").map(|claim| claim.begin().retract())?
             )],
         );
         row(
@@ -105,51 +107,18 @@ async fn time_to_proof() -> Duration {
 
 const AUDIT: &str = "audit 20,000 descriptors in 200 processes";
 
-fn audit() -> io::Result<()> {
-    let sled = RUNTIME.block_on(TestSled::new(2));
-    let [plain, mounted] = [0, 1].map(|index| sled.disk_ids()[index]);
-    // A filesystem that any user has to hand, so that one pool is matched by
-    // device.
-    let mounted_pool = sled
-        .dataset_dir(mounted, DatasetName::DEBUG)
-        .join("../..")
-        .canonicalize()?;
-    std::fs::remove_dir_all(&mounted_pool)?;
-    let shared_memory = camino::Utf8Path::new("/dev/shm");
-    std::os::unix::fs::symlink(shared_memory, &mounted_pool)?;
+fn audit(sled: &MountedSled) -> io::Result<()> {
+    let (registry, dataset) = (sled.sled.registry(), &sled.archive);
     let bystanders: Vec<_> =
-        (0..200).map(|_| bystander(&sled)).collect::<io::Result<_>>()?;
-
-    let next_generation =
-        || Generation(sled.registry().inventory().generation.unwrap().0 + 1);
-    let audit_of = |id| {
-        RUNTIME.block_on(async {
-            sled.registry()
-                .use_only_these_disks(next_generation(), [sled.spec(id)])?;
-            let release = &sled
-                .registry()
-                .use_only_these_disks(next_generation(), [])?[0];
-            io::Result::Ok(
-                release.relinquished_within(Duration::from_secs(30)).await?,
-            )
-        })
+        (0..200).map(|_| bystander(&sled.sled)).collect::<io::Result<_>>()?;
+    let (disk, name) = (dataset.location.disk(), dataset.location.dataset());
+    let withdraw = || {
+        let proof = registry.withdraw_dataset(disk, name.clone())?;
+        drop(RUNTIME.block_on(proof.withdrawn())?);
+        io::Result::Ok(registry.offer_dataset(disk, name.clone())?)
     };
-    for (id, how) in [(mounted, "by device"), (plain, "by path")] {
-        row(
-            &format!("{AUDIT}, {how}"),
-            1,
-            &[
-                here!("leased", audit_of(id)?),
-                here!(
-                    "fuser -m",
-                    Command::new("fuser")
-                        .arg("-m")
-                        .arg(shared_memory)
-                        .output()?
-                ),
-            ],
-        );
-    }
+    let fuser = || Command::new("fuser").arg("-m").arg(&dataset.real).output();
+    row(AUDIT, 1, &[here!("leased", withdraw()?), here!("fuser -m", fuser()?)]);
     bystanders.into_iter().try_for_each(|mut child| child.wait().map(drop))
 }
 

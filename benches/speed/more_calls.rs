@@ -7,21 +7,21 @@ use tokio::fs::File;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncSeek, AsyncSeekExt};
 use tokio::task::spawn_blocking;
 
+use crate::calls::{self, cap_walk, drain, tokio_walk};
 use crate::fixture::{Fixture, KIB, MIB, scattered};
 use crate::harness::{row, row_with_reset};
-use crate::headline::{self, cap_walk, drain, tokio_walk};
 
 pub fn run(f: &'static Fixture) {
-    headline::stream(f, "50 KB", 4 * KIB, 100);
-    headline::stream(f, "5 MB", 1500, 2);
-    headline::stream(f, "64 MiB", 2 * MIB, 1);
-    headline::write(f, 700, 700, 200);
-    headline::write(f, 5_000_000, 1500, 2);
-    headline::write(f, f.bytes.len(), 2 * MIB, 1);
-    headline::list(f, "10 files", 200);
-    headline::open_and_read(f, "700 B", 200);
-    headline::open_and_read(f, "50 KB", 200);
-    headline::read(f, "64 MiB", 1);
+    calls::stream(f, "50 KB", 4 * KIB, 100);
+    calls::stream(f, "5 MB", 1500, 2);
+    calls::stream(f, "64 MiB", 2 * MIB, 1);
+    calls::write(f, 700, 700, 200);
+    calls::write(f, 5_000_000, 1500, 2);
+    calls::write(f, f.bytes.len(), 2 * MIB, 1);
+    calls::list(f, "10 files", 200);
+    calls::open_and_read(f, "700 B", 200);
+    calls::open_and_read(f, "50 KB", 200);
+    calls::read(f, "64 MiB", 1);
 
     for len in [100, 20_000, 300_000] {
         row(
@@ -137,7 +137,7 @@ async fn ranges(
 
 async fn tokio_replace(f: &Fixture, bytes: &[u8]) -> io::Result<()> {
     let mut file = File::create(f.real("staged")).await?;
-    headline::fill(&mut file, bytes, bytes.len()).await?;
+    calls::fill(&mut file, bytes, bytes.len()).await?;
     file.sync_all().await?;
     tokio::fs::rename(f.real("staged"), f.real("ledger")).await?;
     File::open(f.real("")).await?.sync_all().await

@@ -9,36 +9,30 @@ use tokio::io::{
 use tokio::task::spawn_blocking;
 
 use crate::fixture::{Fixture, KIB};
-use crate::harness::{row, row_with_reset};
+use crate::harness::{Ratios, row, row_with_reset};
 
 pub const BUFFER: usize = 256 * KIB;
 
 pub fn run(f: &'static Fixture) {
-    let ratios = [
-        stream(f, "64 MiB", 4 * KIB, 1),
-        stream(f, "64 MiB", 64 * KIB, 1),
-        write(f, f.bytes.len(), 4 * KIB, 1),
-        write(f, f.bytes.len(), 64 * KIB, 1),
-        list(f, "5,000 files", 1),
-        open_and_read(f, "4 KiB", 200),
-        read(f, "4 KiB", 1000),
-        row(
-            "metadata",
-            1000,
-            &[
-                task!("leased", f.leased("4 KiB").metadata().await?),
-                task!("tokio", tokio::fs::metadata(f.real("4 KiB")).await?),
-                task!(
-                    "by hand",
-                    spawn_blocking(|| f.cap.metadata("4 KiB")).await??
-                ),
-            ],
-        ),
-    ];
-    if let Some(product) = ratios.into_iter().product::<Option<f64>>() {
-        let mean = product.powf(1.0 / ratios.len() as f64);
-        println!("geometric mean against tokio: {mean:.2}x\n");
-    }
+    stream(f, "64 MiB", 4 * KIB, 1);
+    stream(f, "64 MiB", 64 * KIB, 1);
+    write(f, f.bytes.len(), 4 * KIB, 1);
+    write(f, f.bytes.len(), 64 * KIB, 1);
+    list(f, "5,000 files", 1);
+    open_and_read(f, "4 KiB", 200);
+    read(f, "4 KiB", 1000);
+    row(
+        "metadata",
+        1000,
+        &[
+            task!("leased", f.leased("4 KiB").metadata().await?),
+            task!("tokio", tokio::fs::metadata(f.real("4 KiB")).await?),
+            task!(
+                "by hand",
+                spawn_blocking(|| f.cap.metadata("4 KiB")).await??
+            ),
+        ],
+    );
 }
 
 pub fn stream(
@@ -46,7 +40,7 @@ pub fn stream(
     name: &'static str,
     piece: usize,
     times: u32,
-) -> Option<f64> {
+) -> Ratios {
     let open = move || File::open(f.real(name));
     row(
         &format!("stream {name} in {piece} B reads"),
@@ -68,7 +62,7 @@ pub fn write(
     len: usize,
     piece: usize,
     times: u32,
-) -> Option<f64> {
+) -> Ratios {
     let bytes = &f.bytes[..len];
     let create = || File::create(f.real(&f.new_name()));
     row_with_reset(
@@ -94,11 +88,7 @@ pub fn write(
     )
 }
 
-pub fn list(
-    f: &'static Fixture,
-    name: &'static str,
-    times: u32,
-) -> Option<f64> {
+pub fn list(f: &'static Fixture, name: &'static str, times: u32) -> Ratios {
     row(
         &format!("list {name} with metadata"),
         times,
@@ -123,7 +113,7 @@ pub fn open_and_read(
     f: &'static Fixture,
     name: &'static str,
     times: u32,
-) -> Option<f64> {
+) -> Ratios {
     row(
         &format!("open {name} and read to the end"),
         times,
@@ -153,11 +143,7 @@ pub fn open_and_read(
     )
 }
 
-pub fn read(
-    f: &'static Fixture,
-    name: &'static str,
-    times: u32,
-) -> Option<f64> {
+pub fn read(f: &'static Fixture, name: &'static str, times: u32) -> Ratios {
     row(
         &format!("read {name} in one call"),
         times,
