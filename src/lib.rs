@@ -73,7 +73,6 @@ mod names;
 
 mod count;
 
-#[allow(dead_code)]
 mod mounts;
 
 mod audit;

@@ -29,7 +29,7 @@ pub(super) trait Procfs: Send + Sync {
     fn stat(&self, path: &str) -> Result<Devices, Errno>;
 }
 
-#[cfg_attr(test, expect(dead_code))]
+#[cfg_attr(target_os = "linux", expect(dead_code))]
 pub(super) struct Kernel;
 
 impl Procfs for Kernel {
@@ -49,7 +49,8 @@ impl Procfs for Kernel {
     fn stat(&self, path: &str) -> Result<Devices, Errno> {
         let stat = fs::stat(format!("/proc/{path}"))?;
         let kind = FileType::from_raw_mode(stat.st_mode);
-        Ok(Devices { kind, st_dev: stat.st_dev, st_rdev: stat.st_rdev })
+        let (st_dev, st_rdev) = (stat.st_dev as _, stat.st_rdev as _);
+        Ok(Devices { kind, st_dev, st_rdev })
     }
 }
 
@@ -172,11 +173,13 @@ fn all_of(steps: impl Iterator<Item = io::Result<()>>) -> io::Result<()> {
     steps.map(unless_gone).fold(Ok(()), Result::and)
 }
 
-/// ZFS gives EIO once it has been unmounted by force, as a destroyed snapshot
-/// always is. The others are a network filesystem's.
+/// A file that cannot be described is not in a mounted pool: ZFS fails only once
+/// it has been unmounted by force, as a destroyed snapshot always is. What is
+/// left are the errors that say nothing about the file.
 fn unless_harmless(errno: Errno) -> io::Result<()> {
     match errno {
-        Errno::IO | Errno::STALE | Errno::TIMEDOUT | Errno::NOTCONN => Ok(()),
-        _ => Err(errno.into()),
+        Errno::ACCESS | Errno::PERM | Errno::NAMETOOLONG => Err(errno.into()),
+        Errno::NOMEM | Errno::AGAIN | Errno::INTR => Err(errno.into()),
+        _ => Ok(()),
     }
 }

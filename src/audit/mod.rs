@@ -4,13 +4,15 @@
 //! devices and directories to look for, `scan` visits every process on
 //! `workers` that may get stuck, and `linux` and `illumos` read one process.
 
-#[cfg(any(target_os = "illumos", test))]
+#[cfg(any(not(target_os = "linux"), test))]
 mod illumos;
 #[cfg(target_os = "linux")]
 mod linux;
 mod report;
 mod scan;
 mod targets;
+#[cfg(test)]
+mod tests;
 mod workers;
 
 use std::io;
@@ -66,10 +68,10 @@ impl Auditor {
     pub(crate) fn new(audit: Audit, mounts: Arc<Mounts>) -> Self {
         let scanner = cfg_select! {
             target_os = "linux" => { Some(Scanner::new(linux::Linux, PATIENCE)) }
-            target_os = "illumos" => {
-                Some(Scanner::new(illumos::Illumos(illumos::Kernel), PATIENCE))
-            }
-            _ => { None }
+            _ => {{
+                let system = illumos::Illumos(illumos::Kernel);
+                cfg!(target_os = "illumos").then(|| Scanner::new(system, PATIENCE))
+            }}
         };
         let shared = Shared { mounts, scanner, waiting: Mutex::default() };
         let thread = Pool::new("disk-audit", 1);

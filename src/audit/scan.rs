@@ -110,10 +110,9 @@ impl Scanner {
     ) -> (BTreeMap<PoolName, PoolLookup>, BTreeMap<PoolName, Findings>) {
         let (root, are_real) = (view.root.clone(), view.are_real);
         let links = self.system.volume_links();
-        let ask = move |pool: PoolName, _: &Progress| {
-            let directory = pool.directory(&root);
-            let plain = (!are_real).then_some(directory.as_std_path());
-            PoolLookup::new(root.as_std_path(), plain, links, pool)
+        let all = scopes.to_vec();
+        let ask = move |pool, _: &Progress| {
+            PoolLookup::new(&root, are_real, links, pool, &all)
         };
         let names: BTreeSet<_> = scopes.iter().map(|s| s.pool).collect();
         let mut answers =

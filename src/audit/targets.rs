@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use camino::Utf8PathBuf;
+use camino::{Utf8Path, Utf8PathBuf};
 use rustix::fs::{self, FileType};
 
 use super::Scope;
@@ -53,7 +53,8 @@ pub(super) struct Targets {
     pub(super) has_directories: bool,
     /// Whether its `stat` is.
     pub(super) has_devices: bool,
-    /// Every device in the table, and whether it is ZFS.
+    /// Every device in the table, and whether it is ZFS. Empty where datasets
+    /// are plain directories.
     pub(super) listed: BTreeMap<u64, bool>,
     /// The source of each filesystem that is wanted, and has left the table.
     pub(super) unlisted: BTreeMap<u64, String>,
@@ -156,26 +157,40 @@ impl Targets {
 
 impl PoolLookup {
     /// `volume_links` are the directories that have a tree of links for each
-    /// pool, relative to `/`.
+    /// pool, relative to `/`. All of `scopes` that are in `pool` are served.
     pub(super) fn new(
-        root: &Path,
-        plain_directory: Option<&Path>,
+        root: &Utf8Path,
+        are_real: bool,
         volume_links: &[&str],
         pool: PoolName,
+        scopes: &[Scope],
     ) -> io::Result<Self> {
         let mut lookup = Self::default();
-        if let Some(directory) = plain_directory {
-            let resolved = resolve(directory);
+        if !are_real {
+            let resolved = resolve(pool.directory(root).as_std_path());
             let failed = super::failed_to("resolve the pool's directory");
             lookup.directory = Some(resolved.map_err(failed)?);
         }
-        for root in BTreeSet::from([root, Path::new("/")]) {
-            for links in volume_links {
-                let links = root.join(links).join(pool.to_string());
-                lookup
-                    .add_volumes(&links, Path::new(""))
-                    .map_err(super::failed_to("list the pool's zvols"))?;
+        // On illumos a listing reads the pool and sets up each zvol that it
+        // meets, so list no more than is needed.
+        let mut listings = BTreeSet::new();
+        for scope in scopes.iter().filter(|scope| scope.pool == pool) {
+            let name =
+                Path::new(scope.dataset.as_ref().map_or("", |d| d.as_str()));
+            for root in [root.as_std_path(), Path::new("/")] {
+                for links in volume_links {
+                    let links = root.join(links).join(pool.to_string());
+                    // A zvol's partitions and snapshots are beside it.
+                    let parent =
+                        name.parent().filter(|_| links.join(name).is_symlink());
+                    let name = parent.unwrap_or(name);
+                    listings.insert((links.join(name), name));
+                }
             }
+        }
+        for (directory, name) in listings {
+            let added = lookup.add_volumes(&directory, name);
+            added.map_err(super::failed_to("list the pool's zvols"))?;
         }
         Ok(lookup)
     }

@@ -4,9 +4,10 @@
 use std::collections::BTreeSet;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use camino::{Utf8Path, Utf8PathBuf};
-use rustix::fs::{self, CWD, Mode};
+use rustix::fs::{self, CWD, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::stat::{FileId, SEARCH, Stat, listed_mount_id};
@@ -16,8 +17,9 @@ use crate::names::{ErrorKind, Fault, Location};
 
 /// Past this many, all are forgotten, so that destroyed datasets do not pile up.
 const MAX_VERIFIED: usize = 16 * 1024;
-/// How often to start again when mounts change under an attempt.
-const ATTEMPTS: usize = 4;
+/// How long to wait for a snapshot's expired mount to go, and how often to look.
+const EXPIRY_WAIT: Duration = Duration::from_secs(10);
+const EXPIRY_POLL: Duration = Duration::from_millis(2);
 
 /// The root directory of a dataset or snapshot, open for searching.
 pub(crate) struct Root {
@@ -152,32 +154,22 @@ impl Mounts {
     ) -> Result<Root, Fault> {
         let control = Root::open(&dataset.fd, ".zfs")?;
         let snapshots = Root::open(&control.fd, "snapshot")?;
-        // Looking the name up mounts the snapshot. On Linux that gives ELOOP if
-        // it has been destroyed, or once if its last mount is just expiring.
-        for _ in 0..ATTEMPTS {
-            let root = match Root::open(&snapshots.fd, name) {
-                Err(Fault::Io(error))
-                    if Errno::from_io_error(&error) == Some(Errno::LOOP) =>
-                {
-                    continue;
-                }
-                opened => opened?,
-            };
-            if !self.are_real() {
-                return Ok(root);
-            } else if root.stat.id.device != dataset.stat.id.device {
-                let source = location.zfs_name();
-                self.remember(&Mount {
-                    id: listed_mount_id(&root.fd).unwrap_or(0),
-                    device: root.stat.id.device,
-                    owner: Owner::by_source(&source),
-                    source,
-                    ..Mount::default()
-                });
-                return Ok(root);
+        let root = mount_snapshot(&snapshots, name)?;
+        if self.are_real() {
+            // If the mount fails, Linux opens the empty directory beneath.
+            if root.stat.id.device == dataset.stat.id.device {
+                return Err(ErrorKind::NotMounted.into());
             }
+            let source = location.zfs_name();
+            self.remember(&Mount {
+                id: listed_mount_id(&root.fd).unwrap_or(0),
+                device: root.stat.id.device,
+                owner: Owner::by_source(&source),
+                source,
+                ..Mount::default()
+            });
         }
-        Err(ErrorKind::NotMounted.into())
+        Ok(root)
     }
 
     fn remember(&self, mount: &Mount) {
@@ -187,6 +179,28 @@ impl Mounts {
             // A read that is under way may still list the number's last user.
             self.refresh();
         }
+    }
+}
+
+/// Looking a snapshot up mounts it. On Linux that gives ELOOP while its last
+/// mount is expiring, and for good once it has been destroyed.
+fn mount_snapshot(snapshots: &Root, name: &str) -> Result<Root, Fault> {
+    let start = Instant::now();
+    loop {
+        match Root::open(&snapshots.fd, name) {
+            Err(Fault::Io(error))
+                if Errno::from_io_error(&error) == Some(Errno::LOOP)
+                    && start.elapsed() < EXPIRY_WAIT => {}
+            opened => return opened,
+        }
+        let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let listing = fs::openat(&snapshots.fd, ".", flags, Mode::empty())?;
+        let mut entries = fs::Dir::new(listing)?.map_while(Result::ok);
+        if !entries.any(|entry| entry.file_name().to_bytes() == name.as_bytes())
+        {
+            return Err(ErrorKind::NotMounted.into());
+        }
+        std::thread::sleep(EXPIRY_POLL);
     }
 }
 

@@ -110,9 +110,9 @@ async fn a_mapping_delays_the_proof() -> TestResult {
 async fn a_root_directory_delays_the_proof() -> TestResult {
     let config = disk_lease::RegistryConfig::default();
     let log = slog::Logger::root(slog::Discard, slog::o!());
-    let registry = disk_lease::Registry::new(&log, config)?;
+    let (registry, recovery) = disk_lease::Registry::new(&log, config)?;
     registry.adopt(DiskSpec::ramdisk())?;
-    registry.finish_recovery();
+    recovery.finish();
     let release = registry.lose(DiskId::RAMDISK)?;
     until(|| this_process_uses(&release.blockers().holders, RootDirectory))
         .await;
@@ -123,8 +123,8 @@ async fn a_root_directory_delays_the_proof() -> TestResult {
 #[tokio::test]
 async fn this_process_is_audited_once_the_count_is_zero() -> TestResult {
     let rig = Rig::with(|_| {}).await;
-    let claim = path(&rig.lease("test"), "file").claim("unported")?;
-    let escaped = File::create(claim.path()?)?;
+    let claim = path(&rig.lease("test"), "file").claim("unported")?.begin();
+    let escaped = File::create(claim.path())?;
     let release = rig.expunge().await;
     assert_eq!(held_by(&release), ["test: claim unported"]);
     assert!(release.blockers().waiting_for.is_empty());
@@ -148,6 +148,46 @@ async fn a_withdrawal_is_audited_within_its_dataset() -> TestResult {
     drop(within);
     let proof = soon(withdrawal.withdrawn()).await?;
     assert!(matches!(proof.audit(), AuditReport::Passed { .. }));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_delegated_dataset_is_audited_where_it_is_mounted() -> TestResult {
+    let rig = Rig::with(|_| {}).await;
+    let fmd = rig.sled.location(rig.id, "backing/fmd".parse()?);
+    let dir = rig.sled.root().join("var/fm/fmd");
+    rig.sled.pools().create_at(&fmd.zfs_name(), &dir)?;
+    let cat = Outsider::start(Command::new("cat").current_dir(dir));
+    assert_delays(&rig, cat, &[WorkingDirectory]).await;
+    Ok(())
+}
+
+/// Any device will do for a zvol, so long as nobody else has it open.
+#[tokio::test]
+async fn a_zvol_is_known_by_its_link() -> TestResult {
+    let rig = Rig::with(|_| {}).await;
+    let pool = rig.sled.spec(rig.id).pool();
+    let links = rig.sled.root().join(format!("dev/zvol/{pool}/crypt"));
+    fs::create_dir_all(&links)?;
+    symlink("/dev/full", links.join("volume-part1"))?;
+    symlink("destroyed", links.join("volume"))?;
+    symlink("destroyed", links.join("vol"))?;
+    let cat =
+        Outsider::start(Command::new("cat").stdout(File::open("/dev/full")?));
+
+    let withdraw = |name: &str| {
+        rig.registry().withdraw_dataset(rig.id, name.parse().unwrap())
+    };
+    soon(withdraw("crypt/vol")?.withdrawn()).await?;
+    let holder = process(cat.0.id(), "cat", &[OpenFile]);
+    let withdrawal = withdraw("crypt/volume")?;
+    until(|| withdrawal.blockers().holders == [holder.clone()]).await;
+    let release = rig.expunge().await;
+    until(|| release.blockers().holders.contains(&holder)).await;
+    proof(&rig.sled.expunge(rig.other).await).await;
+    assert!(!is_relinquished(&release));
+    drop(cat);
+    proof(&release).await;
     Ok(())
 }
 

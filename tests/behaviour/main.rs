@@ -14,6 +14,7 @@ mod fence;
 mod intent;
 mod inventory;
 mod isolation;
+mod layout;
 mod leases;
 mod messages;
 mod names;
@@ -26,6 +27,7 @@ mod readoption;
 mod recovery;
 mod runtime;
 mod support;
+mod test_sled;
 mod turns;
 #[path = "../support/unaudited.rs"]
 mod unaudited;

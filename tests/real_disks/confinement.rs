@@ -1,18 +1,18 @@
 //! No operation reaches the directory beneath a dataset, or a foreign mount.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use camino::Utf8Path;
 use disk_lease::{DatasetName, ErrorKind, FileType, Lease, LeasedPath};
 use tokio::io::AsyncWriteExt;
 
-use crate::namespace::{mount_tmpfs, run};
+use crate::namespace::{mount_tmpfs, scratch};
 use crate::process::report;
 use crate::sled::{
     self, expunge_and_unmount, lease, mount_debug, names, nested, path,
 };
-use crate::volume::{Volume, bind};
-use crate::zfs::Pool;
+use crate::volume::{Volume, bind, unmount_lazily};
 
 /// Makes the file `secret` in a directory that must stay as it is.
 pub fn plant_secret(dir: &Utf8Path) {
@@ -209,13 +209,63 @@ async fn a_nested_ext4_is_entered_only_by_name() {
 
 #[tokio::test]
 #[ignore = "needs root: run .ci/real-disks"]
-async fn a_nested_zfs_dataset_is_entered_only_by_name() {
+async fn another_pools_dataset_mounted_over_ours_is_refused() {
+    let Some((sled, ids)) = sled::isolated().await else { return };
+    let [ours, theirs] = ids.map(|id| sled.location(id, DatasetName::DEBUG));
+    let (dir, holder) = (sled.real_path(&ours), lease(&sled, ours.disk()));
+    let (root, source) = (path(&holder, ""), path(&holder, "source"));
+    mount_tmpfs(&ours.zfs_name(), &dir);
+    source.write("source").await.unwrap();
+
+    mount_tmpfs(&theirs.zfs_name(), &dir);
+    plant_secret(&dir);
+    assert_all_refused(&root, &source, ErrorKind::NotMounted).await;
+    assert_untouched(&dir);
+    unmount_lazily(&dir);
+
+    // A part of our own dataset is no better.
+    plant_secret(&dir.join("part"));
+    bind(&dir.join("part"), &dir);
+    assert_all_refused(&root, &source, ErrorKind::NotMounted).await;
+    unmount_lazily(&dir);
+    assert_eq!(source.read().await.unwrap(), b"source");
+}
+
+/// A new tmpfs gets the device, inode and listed mount numbers of the last.
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn a_dataset_that_is_swapped_for_another_pools_is_never_mistaken() {
+    let Some((sled, ids)) = sled::isolated().await else { return };
+    let [ours, theirs] = ids.map(|id| sled.location(id, DatasetName::DEBUG));
+    let (dir, holder) = (sled.real_path(&ours), lease(&sled, ours.disk()));
+    let file = path(&holder, "file").blocking();
+    let mut reused = 0;
+    for _ in 0..200 {
+        let [first, second] = [&ours, &theirs].map(|dataset| {
+            mount_tmpfs(&dataset.zfs_name(), &dir);
+            assert_eq!(file.write("x").is_ok(), dataset == &ours);
+            let device = fs::metadata(&dir).unwrap().dev();
+            unmount_lazily(&dir);
+            device
+        });
+        reused += usize::from(first == second);
+    }
+    assert!(reused > 0);
+}
+
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn a_path_through_a_bind_mount_is_located_in_the_dataset_that_it_shows() {
     let Some((sled, [id])) = sled::isolated().await else { return };
-    let pool = Pool::create(&sled, id).await;
-    let unmount = ["zfs", "unmount", &pool.dataset(&nested())];
-    let unmount = || _ = run(&unmount);
-    let dir = sled.dataset_dir(id, nested());
-    enter_by_name(&lease(&sled, id), &dir, unmount).await;
+    let debug = sled.location(id, DatasetName::DEBUG);
+    let (dir, bound) = (sled.real_path(&debug), scratch().join("with space"));
+    mount_tmpfs(&debug.zfs_name(), &dir);
+    plant_secret(&dir.join("a part"));
+    fs::create_dir(&bound).unwrap();
+    bind(&dir.join("a part"), &bound);
+    let consumer = sled.registry().consumer("test");
+    let located = consumer.locate(bound.join("secret")).await.unwrap();
+    assert_eq!(located, debug.join("a part/secret").unwrap());
 }
 
 async fn enter_by_name(holder: &Lease, dir: &Utf8Path, unmount: impl FnOnce()) {

@@ -2,11 +2,11 @@
 
 use std::fs::{self, File};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-use camino::Utf8Path;
+use camino::{Utf8Path, Utf8PathBuf};
 use disk_lease::testing::TestSled;
 use disk_lease::{
     DatasetName, DiskId, Holder, ProcessUse, Release, Relinquished,
@@ -14,11 +14,10 @@ use disk_lease::{
 use rustix::fs::{Mode, OFlags, mkdirat, openat};
 use rustix::mount::{UnmountFlags, mount_bind, unmount};
 
-use crate::namespace::{mount_tmpfs, run, scratch};
+use crate::namespace::{self, mount_tmpfs, scratch};
 use crate::process::{report, until};
-use crate::sled::{self, debug_dir, lease, mount_debug, path, proof};
-use crate::volume::Volume;
-use crate::zfs::Pool;
+use crate::sled::{self, PATIENCE, debug_dir, lease, mount_debug, path, proof};
+use crate::volume::{Volume, bind, unmount_lazily};
 
 /// Two processes that know nothing of leases: one has a file open in a
 /// directory, and the other works there.
@@ -36,9 +35,16 @@ impl Outsiders {
         ])
     }
 
+    fn end(self) {
+        for (mut child, _) in self.0 {
+            child.kill().unwrap();
+            child.wait().unwrap();
+        }
+    }
+
     /// Checks that `release` names each and waits for it, as they exit in turn.
     async fn delay(mut self, release: &Release) -> Relinquished {
-        let mut last_exit = Instant::now();
+        let (count, mut last_exit) = (self.0.len(), Instant::now());
         while !self.0.is_empty() {
             let expected = |(child, how): &(Child, _)| Holder::Process {
                 pid: child.id(),
@@ -59,7 +65,7 @@ impl Outsiders {
         let proof = proof(release).await;
         let took = last_exit.elapsed();
         report(format!(
-            "2 of 2 holders named; proof {took:.1?} after the last exit"
+            "{count} of {count} holders named; proof {took:.1?} after the last exit"
         ));
         proof
     }
@@ -70,6 +76,7 @@ impl Outsiders {
 async fn across_a_lazy_unmount() {
     let Some((sled, [id])) = sled::isolated().await else { return };
     let volume = mount_debug(&sled, id);
+    look_at_mounts(&sled).await;
     hold_unmount_and_expunge(&sled, id, &volume).await;
 }
 
@@ -89,6 +96,7 @@ async fn across_a_lazy_unmount_of_a_dataset_that_no_lease_used() {
     let volume = Volume::ext4(debug_dir(&sled, id));
     let outsiders = Outsiders::using(&volume.dir);
     let release = sled.expunge(id).await;
+    until("they are named", || !release.blockers().holders.is_empty()).await;
     volume.unmount_lazily();
     delay_until_device_is_free(outsiders, release, &volume).await;
 }
@@ -96,7 +104,9 @@ async fn across_a_lazy_unmount_of_a_dataset_that_no_lease_used() {
 #[tokio::test]
 #[ignore = "needs root: run .ci/real-disks"]
 async fn in_a_plain_directory_too_deep_for_the_kernel_to_name() {
-    let Some((sled, [id])) = sled::isolated().await else { return };
+    let Some(_) = namespace::enter() else { return };
+    let sled = TestSled::new(1).await;
+    let id = sled.disk_ids()[0];
     let mut dir: OwnedFd = File::open(debug_dir(&sled, id)).unwrap().into();
     let name = "d".repeat(255);
     for _ in 0..20 {
@@ -114,6 +124,7 @@ async fn in_a_plain_directory_too_deep_for_the_kernel_to_name() {
 #[ignore = "needs root: run .ci/real-disks"]
 async fn in_a_relay_of_processes_that_each_start_the_next_and_exit() {
     let Some((sled, ids)) = sled::isolated::<20>().await else { return };
+    ids.iter().for_each(|&id| _ = mount_dataset(&sled, id, "crypt/debug"));
     let (relay, baton) = (scratch().join("relay"), scratch().join("baton"));
     fs::write(&relay, r#"if [ -e "$1" ]; then sh "$0" "$1" & fi"#).unwrap();
     fs::write(&baton, "").unwrap();
@@ -150,6 +161,7 @@ async fn through_a_bind_mount_that_outlasts_the_pools_own() {
     fs::create_dir(&elsewhere).unwrap();
     mount_bind(volume.dir.as_str(), elsewhere.as_str()).unwrap();
     let outsiders = Outsiders::using(&elsewhere);
+    look_at_mounts(&sled).await;
     volume.unmount();
     outsiders.delay(&sled.expunge(id).await).await;
 }
@@ -218,24 +230,177 @@ async fn on_a_shut_down(kind: &'static str) {
     volume.unmount();
 
     let (volume, outsiders) = fail(hidden);
+    look_at_mounts(&sled).await;
     volume.unmount_lazily();
     let release = sled.expunge(hidden).await;
     delay_until_device_is_free(outsiders, release, &volume).await;
 }
 
+/// Mounts a tmpfs under a dataset's name, and gives its directory.
+fn mount_dataset(sled: &TestSled, id: DiskId, name: &str) -> Utf8PathBuf {
+    let root = sled.location(id, name.parse().unwrap());
+    let dir = sled.real_path(&root);
+    mount_tmpfs(&root.zfs_name(), &dir);
+    dir
+}
+
+fn bind_at(source: &Utf8Path, target: Utf8PathBuf) -> Utf8PathBuf {
+    fs::create_dir_all(&target).unwrap();
+    bind(source, &target);
+    target
+}
+
+fn unmount_now(dir: &Utf8Path) {
+    unmount(dir.as_str(), UnmountFlags::empty()).unwrap();
+}
+
+/// Returns once the library has read the mount table.
+async fn look_at_mounts(sled: &TestSled) {
+    _ = sled.registry().consumer("test").locate(sled.root()).await;
+}
+
 #[tokio::test]
 #[ignore = "needs root: run .ci/real-disks"]
-async fn on_a_zfs_dataset_mounted_outside_its_pools_directory() {
-    let Some((sled, [id])) = sled::isolated().await else { return };
-    let pool = Pool::create(&sled, id).await;
-    let dir = scratch().join("var/fm");
-    let dataset = pool.dataset(&"backing".parse().unwrap());
-    run(&["zfs", "create", "-o", &format!("mountpoint={dir}"), &dataset]);
-    let outsiders = Outsiders::using(&dir);
-    assert!(pool.try_export().unwrap_err().contains("busy"));
+async fn on_a_dataset_that_is_also_bound_into_a_zone_root() {
+    let Some((sled, [id, other])) = sled::isolated().await else { return };
+    let data = mount_dataset(&sled, id, "crypt/data");
+    fs::create_dir(data.join("part")).unwrap();
+    let zone = mount_dataset(&sled, id, "crypt/zone/oxz");
+    let elsewhere = mount_dataset(&sled, other, "crypt/zone/oxz");
+    let whole = Outsiders::using(&bind_at(&data, zone.join("root/data")));
+    let part =
+        Outsiders::using(&bind_at(&data.join("part"), elsewhere.join("part")));
 
-    let _proof = outsiders.delay(&sled.expunge(id).await).await;
-    pool.try_export().unwrap();
+    let withdraw = |name: &str| {
+        sled.registry().withdraw_dataset(id, name.parse().unwrap())
+    };
+    let withdrawal = withdraw("crypt/data").unwrap();
+    until("all four are named", || withdrawal.blockers().holders.len() == 4)
+        .await;
+    withdraw("crypt/debug").unwrap().withdrawn_within(PATIENCE).await.unwrap();
+    whole.end();
+    until("two are named", || withdrawal.blockers().holders.len() == 2).await;
+    part.end();
+    withdrawal.withdrawn_within(PATIENCE).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn not_on_a_system_filesystem_that_is_or_was_bound_into_a_zone_root() {
+    let Some((sled, [bound, unbound])) = sled::isolated().await else { return };
+    let disk = Volume::ext4(scratch().join("usr"));
+    let memory = scratch().join("run");
+    mount_tmpfs("tmpfs", &memory);
+    let users = [&disk.dir, &memory].map(|dir| Outsiders::using(dir));
+    let boot = |id| {
+        let zone = mount_dataset(&sled, id, "crypt/zone/oxz");
+        let usr = bind_at(&disk.dir, zone.join("root/usr"));
+        [usr, bind_at(&memory, zone.join("root/run")), zone]
+    };
+    let (_running, halted) = (boot(bound), boot(unbound));
+    look_at_mounts(&sled).await;
+    halted.iter().for_each(|dir| unmount_now(dir));
+
+    proof(&sled.expunge(unbound).await).await;
+    proof(&sled.expunge(bound).await).await;
+    users.into_iter().for_each(Outsiders::end);
+}
+
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn on_a_dataset_mounted_outside_its_pools_directory() {
+    let Some((sled, [id])) = sled::isolated().await else { return };
+    let dir = scratch().join("var/fm");
+    mount_tmpfs(&format!("{}/backing/fmd", sled.spec(id).pool()), &dir);
+    Outsiders::using(&dir).delay(&sled.expunge(id).await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn not_on_another_pools_dataset_in_this_ones_place() {
+    let Some((sled, [ours, theirs])) = sled::isolated().await else { return };
+    let dir = debug_dir(&sled, ours);
+    mount_tmpfs(&sled.location(theirs, DatasetName::DEBUG).zfs_name(), &dir);
+    let outsiders = Outsiders::using(&dir);
+    proof(&sled.expunge(ours).await).await;
+    outsiders.delay(&sled.expunge(theirs).await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn in_a_snapshot_across_a_lazy_unmount() {
+    let Some((sled, [id])) = sled::isolated().await else { return };
+    let (dir, holder) =
+        (mount_dataset(&sled, id, "crypt/debug"), lease(&sled, id));
+    path(&holder, "file").write("used").await.unwrap();
+    let snapshot = path(&holder, "").location().in_snapshot("s").unwrap();
+    mount_tmpfs(&snapshot.zfs_name(), &sled.real_path(&snapshot));
+    holder.disk().path(&snapshot).unwrap().metadata().await.unwrap();
+    let outsiders = Outsiders::using(&sled.real_path(&snapshot));
+    unmount_lazily(&dir);
+    holder.release();
+    outsiders.delay(&sled.expunge(id).await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn on_a_zvol_or_a_filesystem_on_one() {
+    let Some((sled, [id, other])) = sled::isolated().await else { return };
+    let volume = Volume::ext4(scratch().join("guest"));
+    let links = sled.root().join(format!("dev/zvol/{}", sled.spec(id).pool()));
+    fs::create_dir_all(&links).unwrap();
+    symlink(&volume.device, links.join("volume")).unwrap();
+    let outsiders = Outsiders::using(&volume.dir);
+    proof(&sled.expunge(other).await).await;
+
+    // This process has the device open for as long as it has the volume.
+    let release = sled.expunge(id).await;
+    until("all three are named", || release.blockers().holders.len() == 3)
+        .await;
+    drop(volume);
+    outsiders.delay(&release).await;
+}
+
+/// The pool's filesystem leaves this table in both cases.
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn in_another_namespace_only_if_the_device_is_still_the_pools() {
+    let Some((sled, [kept, gone])) = sled::isolated().await else { return };
+    let dir = scratch().join("private");
+    fs::create_dir(&dir).unwrap();
+    let in_namespace = async |script: &str, dir: &Utf8Path| {
+        let script = format!(r#"{script} cd "$0" && exec sleep 600"#);
+        let mut unshare = Command::new("unshare");
+        let child = unshare
+            .args(["-m", "sh", "-c", &script, dir.as_str()])
+            .spawn()
+            .unwrap();
+        let name = || fs::read(format!("/proc/{}/comm", child.id())).unwrap();
+        until("it has started", || name() == b"sleep\n").await;
+        let device =
+            fs::metadata(format!("/proc/{}/cwd", child.id())).unwrap().dev();
+        (Outsiders(vec![(child, ProcessUse::WorkingDirectory)]), device)
+    };
+
+    // The numbers are shared by the whole machine, so another mount may win.
+    let stranger = loop {
+        let debug = mount_dataset(&sled, gone, "crypt/debug");
+        let device = fs::metadata(&debug).unwrap().dev();
+        look_at_mounts(&sled).await;
+        unmount_now(&debug);
+        match in_namespace(r#"mount -t tmpfs other "$0" &&"#, &dir).await {
+            (stranger, reused) if reused == device => break stranger,
+            (stranger, _) => stranger.end(),
+        }
+    };
+    proof(&sled.expunge(gone).await).await;
+    stranger.end();
+
+    let debug = mount_dataset(&sled, kept, "crypt/debug");
+    look_at_mounts(&sled).await;
+    let (outsider, _) = in_namespace("", &debug).await;
+    unmount_now(&debug);
+    outsider.delay(&sled.expunge(kept).await).await;
 }
 
 #[tokio::test]

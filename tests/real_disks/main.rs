@@ -9,6 +9,8 @@ mod namespace;
 #[path = "../scale/process.rs"]
 mod process;
 mod rounds;
+#[path = "../support/run.rs"]
+mod run;
 mod sled;
 mod volume;
 mod workload;
@@ -18,5 +20,6 @@ mod faults;
 mod frozen;
 mod full;
 mod holders;
+mod layout;
 mod races;
 mod unmount;

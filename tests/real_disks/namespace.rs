@@ -69,18 +69,3 @@ pub fn mount_tmpfs(source: &str, dir: &Utf8Path) {
     let (dir, flags) = (dir.as_str(), MountFlags::empty());
     rustix::mount::mount(source, dir, "tmpfs", flags, None).unwrap();
 }
-
-/// Gives a command's output, or if it fails its complaint.
-pub fn try_run(words: &[&str]) -> Result<String, String> {
-    let output = Command::new(words[0]).args(&words[1..]).output();
-    let output = output.unwrap_or_else(|e| panic!("cannot run {words:?}: {e}"));
-    let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
-    match output.status.success() {
-        true => Ok(text(&output.stdout)),
-        false => Err(text(&output.stderr)),
-    }
-}
-
-pub fn run(words: &[&str]) -> String {
-    try_run(words).unwrap_or_else(|error| panic!("{words:?} failed: {error}"))
-}

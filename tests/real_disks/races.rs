@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
+use std::time::Instant;
 
 use camino::Utf8Path;
 use disk_lease::{Blocking, LeasedPath};
@@ -12,7 +13,9 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use crate::confinement::{assert_untouched, plant_secret};
 use crate::namespace::scratch;
 use crate::process::report;
-use crate::sled::{self, debug_dir, lease, mount_debug, names, nested, path};
+use crate::sled::{
+    self, PATIENCE, debug_dir, lease, mount_debug, names, nested, path,
+};
 use crate::volume::{Volume, bind, unmount_lazily};
 
 /// How often each test's operations must find each state of the name.
@@ -132,19 +135,23 @@ fn compare(
 ) {
     let private = fs::metadata(private).unwrap().ino();
     let mut escapes = 0;
-    let control = race(disturb, || {
-        let looks_safe = fs::symlink_metadata(dir)
-            .is_ok_and(|dir| dir.is_dir() && dir.ino() != private);
-        escapes +=
-            usize::from(looks_safe && fs::read(dir.join("secret")).is_ok());
-        looks_safe
-    });
+    let (mut passes, start) = (0, Instant::now());
+    while escapes == 0 {
+        assert!(start.elapsed() < 4 * PATIENCE, "the race is never provoked");
+        let control = race(&disturb, || {
+            let looks_safe = fs::symlink_metadata(dir)
+                .is_ok_and(|dir| dir.is_dir() && dir.ino() != private);
+            escapes +=
+                usize::from(looks_safe && fs::read(dir.join("secret")).is_ok());
+            looks_safe
+        });
+        passes += control.allowed + control.refused;
+    }
     report(format!(
         "no escape in {} passes, {} of them refused; a check and then a plain \
-         path: {escapes} escapes in {}",
+         path: {escapes} escapes in {passes}",
         seen.allowed + seen.refused,
         seen.refused,
-        control.allowed + control.refused,
     ));
 }
 

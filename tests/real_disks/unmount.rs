@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use disk_lease::Audit;
 use rustix::io::Errno;
 
-use crate::namespace::run;
+use crate::run::run;
 use crate::process::report;
 use crate::rounds::{Ending, Mounts, Rounds};
 use crate::sled::{self, mount_debug, nested};

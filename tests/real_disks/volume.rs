@@ -8,13 +8,14 @@ use rustix::io::Errno;
 use rustix::mount::{MountFlags, UnmountFlags};
 use uuid::Uuid;
 
-use crate::namespace::{run, scratch};
+use crate::namespace::scratch;
+use crate::run::run;
 
 pub struct Volume {
     pub dir: Utf8PathBuf,
     kind: &'static str,
     image: Utf8PathBuf,
-    device: String,
+    pub device: String,
     /// The kernel frees the device once this is closed and it is unmounted.
     _attached: File,
 }
