@@ -1,6 +1,6 @@
 //! The parts of omicron's `OmicronSledConfig` that this agent needs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use disk_lease::{
     DatasetName, DiskId, DiskIdentity, DiskSpec, Generation, PoolName,
@@ -10,6 +10,16 @@ use serde_with::rust::maps_duplicate_key_is_error as unique_keys;
 use uuid::Uuid;
 
 use crate::error::{Error, Result};
+
+const DURABLE_KINDS: [&str; 7] = [
+    "clickhouse",
+    "clickhouse_keeper",
+    "clickhouse_server",
+    "cockroachdb",
+    "crucible",
+    "external_dns",
+    "internal_dns",
+];
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct SledConfig {
@@ -95,14 +105,36 @@ impl SledConfig {
         if let Some((key, id)) = entries.find(|(key, id)| key != id) {
             return Err(Error::Invalid(format!("entry {key} has the id {id}")));
         }
+        self.require_distinct_disks()?;
         for dataset in self.datasets.values() {
             dataset_name(&dataset.name.kind)?;
         }
         self.zones.values().try_for_each(|zone| zone.placement().map(drop))
     }
 
+    /// The registry would fail one of two twins, but which one could change at
+    /// a restart, and with it the pool on a device.
+    fn require_distinct_disks(&self) -> Result<()> {
+        let (mut pools, mut hardware) = (HashMap::new(), HashMap::new());
+        for DiskConfig { id, pool_id, identity } in self.disks.values() {
+            let twins = if let Some(twin) = pools.insert(pool_id, id) {
+                format!("{twin} and {id} both have the pool {pool_id}")
+            } else if let Some(twin) = hardware.insert(identity, id) {
+                format!("{twin} and {id} are both {identity:?}")
+            } else {
+                continue;
+            };
+            return Err(Error::Invalid(format!("disks {twins}")));
+        }
+        Ok(())
+    }
+
     pub fn disk_specs(&self) -> impl Iterator<Item = DiskSpec> {
         self.disks.values().map(DiskConfig::spec)
+    }
+
+    pub fn disk_on(&self, pool: PoolName) -> Option<DiskSpec> {
+        self.disk_specs().find(|disk| disk.pool() == pool)
     }
 
     pub fn dataset(&self, id: Uuid) -> Option<Placement> {
@@ -115,7 +147,7 @@ impl SledConfig {
         let all = self.datasets.keys().filter_map(|id| self.dataset(*id));
         let mut names: BTreeSet<_> =
             all.filter(|(on, _)| *on == pool).map(|(_, name)| name).collect();
-        if names.iter().any(|name| name.as_str().starts_with("crypt/zone/")) {
+        if names.iter().any(|name| zone_of(name).is_some()) {
             names.insert(DatasetName::ZONE);
         }
         names
@@ -167,12 +199,12 @@ impl ZoneConfig {
 fn dataset_name(kind: &str) -> Result<DatasetName> {
     Ok(match (kind, kind.strip_prefix("zone/")) {
         ("crucible" | "local_storage_unencrypted", _) => kind.parse()?,
-        (
-            "debug" | "zone" | "local_storage" | "cockroachdb" | "clickhouse"
-            | "clickhouse_keeper" | "clickhouse_server" | "internal_dns"
-            | "external_dns",
-            _,
-        ) => format!("crypt/{kind}").parse()?,
+        ("debug" | "zone" | "local_storage", _) => {
+            format!("crypt/{kind}").parse()?
+        }
+        _ if DURABLE_KINDS.contains(&kind) => {
+            format!("crypt/{kind}").parse()?
+        }
         (_, Some(zone)) if !zone.contains('/') => {
             DatasetName::ZONE.child(zone)?
         }
@@ -180,6 +212,23 @@ fn dataset_name(kind: &str) -> Result<DatasetName> {
             return Err(Error::Invalid(format!("no dataset kind is {kind:?}")));
         }
     })
+}
+
+/// The zone whose root this is, if it is one.
+pub fn zone_of(name: &DatasetName) -> Option<&str> {
+    name.as_str().strip_prefix("crypt/zone/")
+}
+
+/// Whether a config could ask for the dataset. The agent destroys no other.
+pub fn is_known_kind(name: &DatasetName) -> bool {
+    let kind = name.as_str().strip_prefix("crypt/").unwrap_or(name.as_str());
+    dataset_name(kind).is_ok_and(|known| known == *name)
+}
+
+/// Whether the dataset is one that a service keeps its data in.
+pub fn is_durable(name: &DatasetName) -> bool {
+    let kind = name.as_str().strip_prefix("crypt/").unwrap_or(name.as_str());
+    DURABLE_KINDS.contains(&kind)
 }
 
 impl Zpool {

@@ -1,13 +1,13 @@
-//! Creating and destroying datasets, for the reconciler and for support
-//! bundles.
+//! Destroying datasets, for the reconciler, zones and support bundles.
 
 use std::time::Duration;
 
-use disk_lease::{DatasetName, ManagedDisk, Registry};
-use uuid::Uuid;
+use disk_lease::{DatasetName, ManagedDisk, Registry, Withdrawn};
 
 use crate::error::Result;
 use crate::os::Os;
+
+const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Datasets {
@@ -16,34 +16,17 @@ pub struct Datasets {
 }
 
 impl Datasets {
-    /// Not cancel-safe: the claim would be left standing.
-    pub async fn create(
-        &self,
-        disk: ManagedDisk<'_>,
-        name: DatasetName,
-    ) -> Result<()> {
-        // Callers that shared a key would share the claim, and end each
-        // other's.
-        let key = format!("zfs create {}", Uuid::new_v4());
-        let claim = disk.claim_volume(key, name)?;
-        let created = self.os.zfs_create(&claim).await;
-        claim.retract();
-        Ok(created?)
-    }
-
-    /// Refuses new work on the dataset, and destroys it once it is idle. If
-    /// that takes longer than `patience`, the error names the holders; call
-    /// again.
+    /// Refuses new work on the dataset, and destroys it once it is idle. If that
+    /// is not soon, the error names the holders and the dataset is as it was.
     pub async fn destroy(
         &self,
         disk: ManagedDisk<'_>,
-        name: DatasetName,
-        patience: Duration,
+        name: &DatasetName,
     ) -> Result<()> {
-        let withdrawal = self.registry.withdraw_dataset(disk.id(), name)?;
-        let proof = withdrawal.withdrawn_within(patience).await?;
-        self.os.zfs_destroy(disk, &proof).await?;
-        proof.destroyed();
-        Ok(())
+        let destroy =
+            async |proof: &Withdrawn| self.os.zfs_destroy(disk, proof).await;
+        self.registry
+            .destroy_dataset(disk.id(), name.clone(), PATIENCE, destroy)
+            .await?
     }
 }

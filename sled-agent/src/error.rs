@@ -40,7 +40,7 @@ impl From<disk_lease::Error> for Error {
             | InvalidName => Self::Invalid,
             NotFound | UnknownDisk => Self::NotFound,
             Releasing | Fenced | Withdrawn => Self::Conflict,
-            Pending | NotMounted | NotOffered => Self::Unavailable,
+            _ if error.is_unavailable() => Self::Unavailable,
             _ => Self::Failed,
         };
         sort(error.to_string())

@@ -3,9 +3,10 @@
 //! With no arguments it expunges a busy disk and tells the story. `serve` puts
 //! it behind HTTP. See `docs/reference-agent.md`.
 //!
-//! The code to copy is in `consumers`, and for the registry's owner in `agent`
-//! and `reconciler`. `os` stands in for illumos.
+//! The code to copy is in `consumers`, and for the registry's owner in `agent`,
+//! `adoption` and `reconciler`. `os` stands in for illumos.
 
+mod adoption;
 mod agent;
 mod config;
 mod consumers;
@@ -25,6 +26,7 @@ use clap::{Parser, Subcommand};
 use dropshot::{ConfigLogging, ConfigLoggingLevel};
 
 use crate::agent::Agent;
+use crate::os::Storage;
 
 /// A reference sled-agent. With no command, it runs a scenario and exits.
 #[derive(Parser)]
@@ -43,6 +45,13 @@ enum Command {
         /// A loopback address. Port 0 takes any free port.
         #[arg(long, value_name = "127.0.0.1:PORT", value_parser = loopback)]
         listen: SocketAddr,
+        /// Use real pools, each on the device that DIR/devices/SERIAL links to.
+        /// Implies --export. Needs root, on Linux.
+        #[arg(long)]
+        zfs: bool,
+        /// Export each pool once it is relinquished.
+        #[arg(long)]
+        export: bool,
         /// Exit when standard input closes, so as not to outlive a test.
         #[arg(long)]
         exit_with_stdin: bool,
@@ -70,7 +79,7 @@ fn main() -> ExitCode {
 fn run(args: Args) -> anyhow::Result<()> {
     match args.command {
         None => scenario::run(),
-        Some(Command::Serve { root, listen, exit_with_stdin }) => {
+        Some(Command::Serve { root, listen, zfs, export, exit_with_stdin }) => {
             if exit_with_stdin {
                 std::thread::spawn(|| {
                     std::io::stdin().lines().map_while(Result::ok).count();
@@ -81,8 +90,10 @@ fn run(args: Args) -> anyhow::Result<()> {
             let log = ConfigLogging::StderrTerminal { level };
             let log = log.to_logger("sled-agent")?;
             tokio::runtime::Runtime::new()?.block_on(async {
-                http::serve(&log, Agent::start(&log, &root).await?, listen)
-                    .await
+                let storage =
+                    if zfs { Storage::Zfs } else { Storage::Directories };
+                let agent = Agent::start(&log, &root, storage, zfs || export);
+                http::serve(&log, agent.await?, listen).await
             })
         }
         Some(Command::Zone { root, name }) => Ok(os::run_zone(&root, &name)?),

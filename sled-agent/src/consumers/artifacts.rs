@@ -3,7 +3,9 @@
 use std::pin::pin;
 
 use bytes::Bytes;
-use disk_lease::{Consumer, DatasetName, Lease, LeasedPath, OwnedFile};
+use disk_lease::{
+    Consumer, Dataset, DatasetName, LeasedPath, Leases, OwnedFile,
+};
 use futures::{Stream, TryStreamExt};
 use sha2::{Digest, Sha256};
 use slog::{Logger, warn};
@@ -19,15 +21,8 @@ pub struct Artifacts {
 impl Artifacts {
     /// Removes what uploads left when the last process died.
     pub async fn recover(log: &Logger, consumer: Consumer) -> Self {
-        for m2 in consumer.lease_all(DatasetName::UPDATE) {
-            let sweep = async {
-                m2.disk()
-                    .dataset(DatasetName::UPDATE)?
-                    .root()
-                    .sweep_staged()
-                    .await
-            };
-            if let Err(error) = sweep.await {
+        for m2 in consumer.lease_each(DatasetName::UPDATE) {
+            if let Err(error) = m2.dataset().root().sweep_staged().await {
                 warn!(log, "{error}");
             }
         }
@@ -42,10 +37,10 @@ impl Artifacts {
         hash: &str,
         body: impl Stream<Item = Result<Bytes>>,
     ) -> Result<usize> {
-        let m2s = self.consumer.lease_all(DatasetName::UPDATE);
+        let leases = self.consumer.leases();
         let mut copies = Vec::new();
-        for m2 in &m2s {
-            copies.push(path(m2, hash)?.stage().await);
+        for store in leases.datasets(DatasetName::UPDATE) {
+            copies.push(path(&store, hash)?.stage().await);
         }
 
         let (mut body, mut hasher) = (pin!(body), Sha256::new());
@@ -72,18 +67,18 @@ impl Artifacts {
     }
 
     pub async fn open(&self, hash: &str) -> Result<OwnedFile> {
-        let m2s = self.consumer.lease_all(DatasetName::UPDATE);
-        Ok(find(&m2s, hash).await?.open().await?.into_owned()?)
+        let leases = self.consumer.leases();
+        Ok(find(&leases, hash).await?.open().await?.into_owned()?)
     }
 }
 
-/// A copy of the artifact on one of `m2s`.
+/// A copy of the artifact on either M.2.
 pub(super) async fn find<'lease>(
-    m2s: &'lease [Lease],
+    leases: &'lease Leases,
     hash: &str,
 ) -> Result<LeasedPath<'lease>> {
-    for m2 in m2s {
-        let path = path(m2, hash)?;
+    for store in leases.datasets(DatasetName::UPDATE) {
+        let path = path(&store, hash)?;
         if path.metadata().await.is_ok_and(|metadata| metadata.is_file()) {
             return Ok(path);
         }
@@ -91,11 +86,14 @@ pub(super) async fn find<'lease>(
     Err(Error::NotFound(format!("there is no artifact {hash}")))
 }
 
-fn path<'lease>(m2: &'lease Lease, hash: &str) -> Result<LeasedPath<'lease>> {
+fn path<'lease>(
+    store: &Dataset<'lease>,
+    hash: &str,
+) -> Result<LeasedPath<'lease>> {
     if hash.len() != 64 || !hash.bytes().all(|byte| byte.is_ascii_hexdigit()) {
         return Err(Error::Invalid(format!("{hash:?} is not 64 hex digits")));
     }
-    Ok(m2.disk().dataset(DatasetName::UPDATE)?.join(hash.to_lowercase())?)
+    Ok(store.join(hash.to_lowercase())?)
 }
 
 pub(super) fn require_hash(hasher: Sha256, expected: &str) -> Result<()> {

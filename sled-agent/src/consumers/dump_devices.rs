@@ -1,7 +1,9 @@
 //! Crash dumps. The system remembers where to save the next one, so that
 //! directory is claimed for as long as it is configured.
 
-use disk_lease::{Claim, Consumer, DatasetName, Location};
+use disk_lease::{
+    Claim, Consumer, DatasetName, LeasedPath, Location, PendingClaim, Recovery,
+};
 
 use crate::error::{Result, require_success};
 use crate::os::Os;
@@ -15,10 +17,14 @@ pub struct DumpDevices {
 
 impl DumpDevices {
     /// Claims the directory that the last process configured.
-    pub async fn recover(consumer: Consumer, os: &Os) -> Result<Self> {
+    pub async fn recover(
+        consumer: Consumer,
+        recovery: &Recovery,
+        os: &Os,
+    ) -> Result<Self> {
         if let Some(path) = os.savecore_directory().await? {
-            let found = consumer.locate(path);
-            if found.and_then(|found| consumer.claim(KEY, &found)).is_err() {
+            let claim = |found| recovery.claim(&consumer, KEY, &found, &[]);
+            if recovery.locate(path).await.and_then(claim).is_err() {
                 os.set_savecore_directory(None).await?;
             }
         }
@@ -40,6 +46,7 @@ impl DumpDevices {
     ) -> Result<()> {
         let new =
             directory.map(|new| self.consumer.claim(KEY, new)).transpose()?;
+        let new = new.map(PendingClaim::begin);
         self.os.set_savecore_directory(new.as_ref()).await?;
         let claims = self.consumer.claims().into_iter();
         claims
@@ -50,15 +57,12 @@ impl DumpDevices {
 
     /// Moves the dumps on the M.2s to `directory`. Each child process holds
     /// both its disks until it is reaped, so this is cancel-safe.
-    pub async fn savecore(&self, directory: &Location) -> Result<()> {
-        let lease = self.consumer.lease(directory.disk())?;
-        let directory = lease.disk().path(directory)?;
-        for m2 in self.consumer.lease_all(DatasetName::CRASH) {
-            let crash = m2.disk().dataset(DatasetName::CRASH)?;
-            for dump in crash.root().read_dir().await? {
+    pub async fn savecore(&self, directory: &LeasedPath<'_>) -> Result<()> {
+        for m2 in self.consumer.lease_each(DatasetName::CRASH) {
+            for dump in m2.dataset().root().read_dir().await? {
                 let savecore = m2.disk().command("mv");
                 let savecore =
-                    savecore.leased_arg(&dump?.path()).leased_arg(&directory);
+                    savecore.leased_arg(&dump?.path()).leased_arg(directory);
                 require_success(savecore.output().await?)?;
             }
         }

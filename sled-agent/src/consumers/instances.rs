@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use uuid::Uuid;
 
-use super::Zones;
+use super::{Zones, artifacts};
 use crate::error::{Error, Result};
 
 pub const ZONE_PREFIX: &str = "oxz_propolis-server_";
@@ -34,27 +34,29 @@ impl Instances {
     /// that is leaving and miss the request to stop.
     pub async fn start(&self, id: Uuid, spec: InstanceSpec) -> Result<()> {
         let (consumer, name) = (self.0.consumer(), zone_name(id));
+        let leases = consumer.leases();
+        let image = match &spec.image {
+            Some(hash) => {
+                Some(artifacts::find(&leases, hash).await?.location())
+            }
+            None => None,
+        };
+
         let lease = match spec.root_disk {
             Some(disk) => consumer.lease(disk)?,
             None => consumer.lease_any(DatasetName::ZONE)?,
         };
         let root = lease.disk().dataset(DatasetName::ZONE)?.nested(&name)?;
-
-        let storage =
-            spec.local_storage.iter().map(|disk| consumer.lease(*disk));
-        let storage = storage.collect::<Result<Vec<_>, _>>()?;
-        let mut zvols = Vec::new();
-        for lease in &storage {
-            let parent = lease.disk().dataset(DatasetName::LOCAL_STORAGE)?;
-            zvols.push(parent.nested(id.to_string())?);
+        // An early return drops the claim, which has not begun.
+        let mut claim = root.claim(&name)?;
+        for disk in spec.local_storage {
+            let disk = leases.disk(disk)?;
+            let parent = disk.dataset(DatasetName::LOCAL_STORAGE)?;
+            claim = claim
+                .with_volume(disk, parent.name().child(id.to_string())?)?;
         }
-
-        let m2s = consumer.lease_all(DatasetName::UPDATE);
-        let image = match &spec.image {
-            Some(hash) => Some(super::artifacts::find(&m2s, hash).await?),
-            None => None,
-        };
-        self.0.start(&name, &root, &zvols, image.as_ref()).await
+        drop((lease, leases));
+        self.0.start(&name, claim, image).await
     }
 
     pub fn stop(&self, id: Uuid) -> Result<()> {

@@ -3,9 +3,7 @@
 
 use std::collections::VecDeque;
 
-use disk_lease::{
-    Consumer, DatasetName, DiskSpec, ErrorKind, Lease, LeasedPath,
-};
+use disk_lease::{Consumer, Dataset, DatasetName, DiskSpec, ErrorKind};
 use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 use slog::{Logger, warn};
@@ -39,13 +37,17 @@ pub struct Ledger {
 impl Ledger {
     /// Takes the newest readable copy, and writes it to both M.2s.
     ///
-    /// The ledger is empty only if each M.2 is known to have no copy. To
-    /// mistake an unreadable one for none would let an expunged disk be
-    /// used again.
-    pub async fn load(log: &Logger, consumer: Consumer) -> Result<Self> {
-        let (mut copies, mut failures) = (Vec::new(), Vec::new());
-        for m2 in consumer.lease_all(DatasetName::CONFIG) {
-            match read(&m2).await {
+    /// The ledger is empty only if each M.2 is known to have no copy, so
+    /// `failures` says why any M.2 is missing. To mistake an unreadable copy for
+    /// none would let an expunged disk be used again.
+    pub async fn load(
+        log: &Logger,
+        consumer: Consumer,
+        mut failures: Vec<String>,
+    ) -> Result<Self> {
+        let mut copies = Vec::new();
+        for m2 in consumer.lease_each(DatasetName::CONFIG) {
+            match read(&m2.dataset()).await {
                 Ok(copy) => copies.extend(copy),
                 Err(error) => failures.push(error.to_string()),
             }
@@ -105,7 +107,9 @@ impl Ledger {
     }
 
     pub async fn forget_replaced_by(&mut self, disk: &DiskSpec) -> Result<()> {
-        let Some(mut next) = self.stored.clone() else { return Ok(()) };
+        let stored =
+            self.stored.as_ref().filter(|_| self.replaces_retired(disk));
+        let Some(mut next) = stored.cloned() else { return Ok(()) };
         next.retired.retain(|retired| !retired.spec().overlaps(disk));
         self.commit(next).await
     }
@@ -120,8 +124,13 @@ impl Ledger {
     /// One copy is enough.
     async fn write(&self, stored: &Stored) -> Result<()> {
         let json = serde_json::to_vec_pretty(stored).expect("it is plain data");
-        let m2s = self.consumer.lease_all(DatasetName::CONFIG);
-        let writes = m2s.iter().map(async |m2| path(m2)?.replace(&json).await);
+        let leases = self.consumer.leases();
+        let m2s = leases.datasets(DatasetName::CONFIG);
+        let writes = m2s.iter().map(async |m2| {
+            // A write to an M.2 that has died would never return.
+            let (path, lease) = (m2.join(FILE)?, m2.disk().lease());
+            lease.run_until_release_requested(path.replace(&json)).await?
+        });
         let mut result = Err(Error::Unavailable("there is no M.2".into()));
         for written in join_all(writes).await {
             result = result.or(written.map_err(|error| {
@@ -133,14 +142,10 @@ impl Ledger {
     }
 }
 
-fn path(m2: &Lease) -> disk_lease::Result<LeasedPath<'_>> {
-    m2.disk().dataset(DatasetName::CONFIG)?.join(FILE)
-}
-
-async fn read(m2: &Lease) -> Result<Option<Stored>> {
+async fn read(m2: &Dataset<'_>) -> Result<Option<Stored>> {
     // Whatever it cannot remove is only clutter.
-    _ = m2.disk().dataset(DatasetName::CONFIG)?.root().sweep_staged().await;
-    let path = path(m2)?;
+    _ = m2.root().sweep_staged().await;
+    let path = m2.join(FILE)?;
     match path.read().await {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         bytes => match decode(&bytes?) {

@@ -3,12 +3,13 @@
 //! Apart from `unported_oxlog`, none makes a filesystem call of its own:
 //! `.ci/lint-consumers` checks that with `lints/clippy.toml`.
 
+pub mod archive;
 mod artifacts;
 mod debug_collector;
 mod dump_devices;
 pub mod instances;
 mod ledger;
-pub mod probes;
+mod probes;
 mod services;
 mod support_bundles;
 mod temporary_storage;
@@ -28,4 +29,4 @@ pub use support_bundles::{BundleId, SupportBundles};
 pub use temporary_storage::TemporaryStorage;
 pub use unported_oxlog::Oxlog;
 pub use zone_bundles::ZoneBundler;
-pub use zones::Zones;
+pub use zones::{Zones, owns_its_root};

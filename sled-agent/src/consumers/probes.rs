@@ -28,8 +28,8 @@ impl Probes {
         }
         for name in wanted.difference(&present) {
             let lease = self.0.consumer().lease_any(DatasetName::ZONE)?;
-            let root = lease.disk().dataset(DatasetName::ZONE)?.nested(name)?;
-            self.0.start(name, &root, &[], None).await?;
+            let roots = lease.disk().dataset(DatasetName::ZONE)?;
+            self.0.start(name, roots.nested(name)?.claim(name)?, None).await?;
         }
         Ok(())
     }

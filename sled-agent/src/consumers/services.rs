@@ -3,11 +3,17 @@
 //! The config places both, on one pool or two. A durable dataset is mounted
 //! inside its zone, so it has no path here and is claimed as a volume.
 
-use disk_lease::Claim;
+use std::time::Duration;
+
+use disk_lease::{DatasetName, Location, PendingClaim, PoolName};
+use tokio::time::timeout;
 
 use super::Zones;
 use crate::config::{Placement, SledConfig};
 use crate::error::{Error, Result};
+
+/// A zone's other pool may be dying, and must not stall the pass on this one.
+const START_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Services(Zones);
 
@@ -16,54 +22,75 @@ impl Services {
         Self(zones)
     }
 
-    /// Stops the zones that `config` drops or moves. Fails until they are gone.
-    pub fn stop_unwanted(&self, config: &SledConfig) -> Result<()> {
+    /// Stops the zones that use `pool`, and that `config` drops or moves. Fails
+    /// until they are gone.
+    pub fn stop_unwanted(
+        &self,
+        config: &SledConfig,
+        pool: PoolName,
+    ) -> Result<()> {
         let wanted = runnable(config);
-        let placement = |claim: &Claim| {
-            (claim.location().pool(), claim.location().dataset().clone())
-        };
+        let placement = |part: &Location| (part.pool(), part.dataset().clone());
         let mut result = Ok(());
-        for name in self.0.names() {
-            let held = self.0.claims(&name).iter().map(placement).collect();
-            if !wanted.contains(&(name.clone(), held)) && self.0.stop(&name) {
+        for claim in self.0.consumer().claims() {
+            let (name, root) = (claim.key().to_owned(), claim.location());
+            let parts = [vec![root], claim.volumes()].concat();
+            let held = parts.iter().map(placement).collect();
+            if parts.iter().any(|part| part.pool() == pool)
+                && !wanted.contains(&(name.clone(), held))
+                && self.0.stop(&name)
+            {
                 result = Err(Error::Unavailable(format!("{name} is stopping")));
             }
         }
         result
     }
 
-    pub async fn start_wanted(&self, config: &SledConfig) -> Vec<Result<()>> {
+    /// Starts the zones whose roots `config` puts on `pool`.
+    pub async fn start_wanted(
+        &self,
+        config: &SledConfig,
+        pool: PoolName,
+    ) -> Vec<Result<()>> {
         let mut results = Vec::new();
         for (name, placement) in runnable(config) {
-            let claims = self.0.claims(&name);
-            // One that is on its way off a disk is refused, and so is tried
-            // again.
-            if claims.is_empty()
-                || claims.iter().any(Claim::is_release_requested)
-            {
+            if placement[0].0 == pool && !self.is_staying(&name) {
                 results.push(self.start(&name, &placement).await);
             }
         }
         results
     }
 
+    /// One that is on its way off a disk is not, and so is started again.
+    fn is_staying(&self, name: &str) -> bool {
+        let mut claims = self.0.consumer().claims().into_iter();
+        claims.any(|claim| claim.key() == name && !claim.is_release_requested())
+    }
+
     async fn start(&self, name: &str, placement: &[Placement]) -> Result<()> {
-        let mut leases = Vec::new();
-        for (pool, _) in placement {
-            leases.push(self.0.consumer().lease_pool(*pool)?);
+        let start = self.0.start(name, self.claim(name, placement)?, None);
+        let slow = |_| Error::Unavailable(format!("{name} is still starting"));
+        timeout(START_PATIENCE, start).await.map_err(slow)?
+    }
+
+    fn claim(&self, name: &str, on: &[Placement]) -> Result<PendingClaim> {
+        let lease = self.0.consumer().lease_pool(on[0].0)?;
+        // Through `ZONE`, which is not offered while former roots are wiped.
+        let root = lease.disk().dataset(DatasetName::ZONE)?.nested(name)?;
+        let mut claim = root.claim(name)?;
+        for (pool, durable) in &on[1..] {
+            let lease = self.0.consumer().lease_pool(*pool)?;
+            let durable = lease.disk().dataset(durable.clone())?;
+            claim = claim.with_volume(lease.disk(), durable.name().clone())?;
         }
-        let mut datasets = Vec::new();
-        for (lease, (_, dataset)) in leases.iter().zip(placement) {
-            datasets.push(lease.disk().dataset(dataset.clone())?);
-        }
-        self.0.start(name, &datasets[0], &datasets[1..], None).await
+        Ok(claim)
     }
 }
 
 /// The zones for which the config has every disk and dataset.
 fn runnable(config: &SledConfig) -> Vec<(String, Vec<Placement>)> {
     let is_wanted = |(pool, dataset): &Placement| {
-        config.disk_specs().any(|disk| disk.pool() == *pool)
+        config.disk_on(*pool).is_some()
             && config.datasets_on(*pool).contains(dataset)
     };
     let zones = config.zones.values();

@@ -6,7 +6,6 @@
 
 use std::io::{self, Read, SeekFrom, Write};
 use std::pin::pin;
-use std::time::Duration;
 
 use bytes::Bytes;
 use disk_lease::{
@@ -28,7 +27,6 @@ use crate::error::{Error, Result};
 const PARTIAL: &str = "bundle.zip.partial";
 const COMPLETE: &str = "bundle.zip";
 const CHUNK: usize = 64 * 1024;
-const DELETE_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 pub struct BundleId {
@@ -49,8 +47,9 @@ impl SupportBundles {
     /// Creates the bundle's dataset, and starts its upload from nothing.
     pub async fn start(&self, bundle: BundleId) -> Result<()> {
         let lease = self.lease(bundle, "creating")?;
-        let dataset = bundle.dataset(&lease)?;
-        self.datasets.create(lease.disk(), dataset.name().clone()).await?;
+        let debug = lease.disk().dataset(DatasetName::DEBUG)?;
+        let name = bundle.id.to_string();
+        let dataset = self.datasets.os.zfs_create_nested(&debug, &name).await?;
         dataset.root().sweep_staged().await?;
         Ok(dataset.join(PARTIAL)?.write([]).await?)
     }
@@ -145,12 +144,11 @@ impl SupportBundles {
             .right_stream())
     }
 
-    /// Fails, naming them, while uploads or downloads are still open.
+    /// Fails, naming them, while uploads or downloads are still open. The
+    /// bundle is then as it was.
     pub async fn delete(&self, bundle: BundleId) -> Result<()> {
         let lease = self.lease(bundle, "deleting")?;
-        self.datasets
-            .destroy(lease.disk(), bundle.name()?, DELETE_PATIENCE)
-            .await
+        self.datasets.destroy(lease.disk(), &bundle.name()?).await
     }
 
     #[track_caller]

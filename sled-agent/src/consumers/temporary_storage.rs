@@ -6,7 +6,7 @@ use disk_lease::{Consumer, DatasetName, OwnedFile, Writable};
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
 
-use super::zone_logs;
+use super::zone_logs::{self, Visitor, if_there};
 use crate::error::{Error, Result};
 
 pub struct TemporaryStorage(Consumer);
@@ -21,12 +21,12 @@ impl TemporaryStorage {
     pub async fn zip_logs(&self, zone: String) -> Result<OwnedFile<Writable>> {
         let lease = self.0.lease_any(DatasetName::DEBUG)?.with_purpose(&zone);
         let debug = lease.disk().dataset(DatasetName::DEBUG)?;
-        let sources = self.0.lease_all(DatasetName::ZONE);
+        let consumer = self.0.clone();
 
         let zipped =
             debug.root().tempfile().await?.spawn_blocking(move |file| {
                 let (mut zip, mut count) = (ZipWriter::new(file), 0);
-                zone_logs::for_each(&sources, &zone, |name, mut log| {
+                for_each_log(&consumer, &zone, &mut |name, mut log| {
                     count += 1;
                     zip.start_file(name, SimpleFileOptions::default())?;
                     io::copy(&mut log, &mut zip).map(drop)
@@ -42,4 +42,19 @@ impl TemporaryStorage {
             });
         zipped.await?
     }
+}
+
+/// Live logs come first, so one that is archived meanwhile is not missed.
+fn for_each_log(
+    consumer: &Consumer,
+    zone: &str,
+    visit: &mut impl Visitor,
+) -> io::Result<()> {
+    for lease in consumer.lease_each(DatasetName::ZONE) {
+        if let Some(root) = if_there(lease.dataset().nested(zone))? {
+            zone_logs::live(&root.root().blocking(), visit)?;
+        }
+    }
+    let mut archives = consumer.lease_each(DatasetName::DEBUG);
+    archives.try_for_each(|lease| zone_logs::archived(&lease, zone, visit))
 }

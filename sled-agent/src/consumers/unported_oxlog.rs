@@ -1,15 +1,15 @@
 //! A consumer that has not been ported: the listing of zones that have logs.
 //!
-//! Its old code runs unchanged inside a claim. That is enough for the disk to
-//! wait for it, and for it never to see a disk that has left. It cannot be
-//! asked to let go or be fenced, and nothing checks what it does with the path.
+//! Its old code runs unchanged on a real path that is lent to it. That is
+//! enough for the disk, and the datasets below the path, to wait for it, and for
+//! it never to see a disk that has left. It cannot be asked to let go or be
+//! fenced, and nothing checks what it does with the path.
 
 use std::collections::BTreeSet;
 use std::io;
 
 use camino::Utf8Path;
 use disk_lease::{Consumer, DatasetName};
-use uuid::Uuid;
 
 use crate::error::Result;
 
@@ -22,23 +22,15 @@ impl Oxlog {
 
     pub async fn zones(&self) -> Result<BTreeSet<String>> {
         let mut zones = BTreeSet::new();
-        for lease in self.0.lease_all(DatasetName::ZONE) {
-            // Requests that shared a key would share the claim.
-            let key = format!("listing {}", Uuid::new_v4());
-            let claim = lease.disk().dataset(DatasetName::ZONE)?.claim(key)?;
-            // The claim goes with the work, which outlives a cancelled request.
-            let listed = tokio::task::spawn_blocking(move || {
-                let listed = claim.path().map(old_list_zones);
-                claim.retract();
-                listed
-            });
-            zones.extend(listed.await.map_err(io::Error::from)???);
+        for lease in self.0.lease_each(DatasetName::ZONE) {
+            let roots = lease.dataset().root();
+            zones.extend(roots.with_real_path(old_list_zones).await??);
         }
         Ok(zones)
     }
 }
 
-#[allow(clippy::disallowed_methods, reason = "not ported; its caller claims")]
+#[allow(clippy::disallowed_methods, reason = "not ported; the path is lent")]
 fn old_list_zones(zone_roots: &Utf8Path) -> io::Result<Vec<String>> {
     let mut zones = Vec::new();
     for entry in zone_roots.read_dir_utf8()? {

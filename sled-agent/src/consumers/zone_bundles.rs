@@ -4,38 +4,64 @@
 use std::io::{self, Read};
 
 use disk_lease::{
-    Blocking, Claim, Consumer, DatasetName, Lease, LeasedPath, ManagedDisk,
-    Mode, OwnedFile,
+    Blocking, Claim, Consumer, DatasetName, Lease, LeasedFile, LeasedPath,
+    Location, OwnedFile, ReadOnly,
 };
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
 use super::zone_logs::{self, if_there};
 use crate::error::{Error, Result};
+use crate::os::Os;
+
+const SNAPSHOT: &str = "zone-bundle";
 
 #[derive(Clone)]
-pub struct ZoneBundler(Consumer);
+pub struct ZoneBundler {
+    consumer: Consumer,
+    os: Os,
+}
 
 impl ZoneBundler {
-    pub fn new(consumer: Consumer) -> Self {
-        Self(consumer)
+    pub fn new(consumer: Consumer, os: &Os) -> Self {
+        Self { consumer, os: os.clone() }
     }
 
-    /// Bundles the logs of the zone whose root is claimed. One M.2 is enough.
-    pub async fn create(&self, zone: &str, root: &Claim) -> Result<()> {
-        let mut result = Err(Error::Unavailable("there is no M.2".into()));
-        for m2 in self.0.lease_all(DatasetName::M2_DEBUG) {
-            // The zone's own disk may grant no more leases, but its claim lends
-            // one.
-            let own = root.lend(self.0.name())?.with_purpose(zone);
-            let mut sources = self.0.lease_all(DatasetName::DEBUG);
-            sources.retain(|lease| lease.disk_id() != own.disk_id());
-            sources.push(own);
+    /// Bundles the logs of the zone that `claim` is for, from a snapshot of its
+    /// root where there can be one.
+    pub async fn create(&self, claim: &Claim) -> Result<()> {
+        // The zone's own disk may grant no more leases, but its claim lends one.
+        let own = claim.lend(self.consumer.name())?.with_purpose(claim.key());
+        let root = own.disk().dataset(claim.location().dataset().clone())?;
+        if !self.os.zfs_snapshot(&root, SNAPSHOT).await? {
+            return self.store(&own, root.location(), claim.key()).await;
+        }
+        let snapshot = root.snapshot(SNAPSHOT)?.location();
+        let stored = self.store(&own, snapshot, claim.key()).await;
+        stored.and(self.os.zfs_destroy_snapshot(&root, SNAPSHOT).await)
+    }
 
+    /// One M.2 is enough.
+    async fn store(
+        &self,
+        own: &Lease,
+        root: Location,
+        zone: &str,
+    ) -> Result<()> {
+        let mut result = Err(Error::Unavailable("there is no M.2".into()));
+        for m2 in self.consumer.lease_each(DatasetName::M2_DEBUG) {
+            let own = own.lend(self.consumer.name())?;
+            let (consumer, root) = (self.consumer.clone(), root.clone());
             let zone = zone.to_owned();
-            let written = m2.disk().spawn_blocking(move |m2| {
-                m2.dataset(DatasetName::M2_DEBUG)?.root().sweep_staged()?;
-                write(&bundle_path(m2, &zone)?, &sources, &zone)
+            let written = m2.dataset().root().spawn_blocking(move |bundles| {
+                bundles.sweep_staged()?;
+                write(
+                    &bundles.join(file_name(&zone))?,
+                    &consumer,
+                    own,
+                    &root,
+                    &zone,
+                )
             });
             result = result.or(written.await?.map_err(Error::from));
         }
@@ -44,8 +70,8 @@ impl ZoneBundler {
 
     /// The latest bundle of `zone`.
     pub async fn open(&self, zone: &str) -> Result<OwnedFile> {
-        for m2 in self.0.lease_all(DatasetName::M2_DEBUG) {
-            let path = bundle_path(m2.disk(), zone)?;
+        for m2 in self.consumer.lease_each(DatasetName::M2_DEBUG) {
+            let path = m2.dataset().join(file_name(zone))?;
             if let Some(file) = if_there(path.open().await)? {
                 return Ok(file.into_owned()?);
             }
@@ -54,27 +80,37 @@ impl ZoneBundler {
     }
 }
 
-fn bundle_path<'lease, M: Mode>(
-    m2: ManagedDisk<'lease, M>,
-    zone: &str,
-) -> disk_lease::Result<LeasedPath<'lease, M>> {
-    m2.dataset(DatasetName::M2_DEBUG)?.join(format!("{zone}.tar.gz"))
+fn file_name(zone: &str) -> String {
+    format!("{zone}.tar.gz")
 }
 
+/// Holds one U.2 at a time, so that to hang on one is to hold no other.
 fn write(
     bundle: &LeasedPath<'_, Blocking>,
-    sources: &[Lease],
+    consumer: &Consumer,
+    own: Lease,
+    root: &Location,
     zone: &str,
 ) -> io::Result<()> {
     let gzip = GzEncoder::new(bundle.stage()?, Compression::fast());
     let mut tar = tar::Builder::new(gzip);
-    zone_logs::for_each(sources, zone, |name, log| {
-        let mut header = tar::Header::new_gnu();
-        let size = log.metadata()?.len();
-        header.set_size(size);
-        header.set_mode(0o644);
+    let mut append = |name, log: LeasedFile<'_, ReadOnly, Blocking>| {
+        let (mut header, metadata) = (tar::Header::new_gnu(), log.metadata()?);
+        header.set_size(metadata.len());
+        header.set_mode(metadata.mode() & 0o777);
+        header.set_uid(metadata.uid().into());
+        header.set_gid(metadata.gid().into());
         // A live log grows while it is read.
-        tar.append_data(&mut header, name, log.take(size))
-    })?;
+        tar.append_data(&mut header, name, log.take(metadata.len()))
+    };
+    // Live logs first, so one that is archived meanwhile is not missed.
+    zone_logs::live(&own.disk().blocking().path(root)?, &mut append)?;
+    zone_logs::archived(&own, zone, &mut append)?;
+    own.release();
+    for lease in consumer.lease_each(DatasetName::DEBUG) {
+        if lease.disk_id() != root.disk() {
+            zone_logs::archived(&lease, zone, &mut append)?;
+        }
+    }
     Ok(tar.into_inner()?.finish()?.commit()?)
 }

@@ -1,55 +1,68 @@
-//! Finding a zone's logs, which may be on every disk.
+//! Reading a zone's logs, which may be on every disk. All of this blocks.
+
+use std::io;
 
 use disk_lease::{
-    Blocking, DatasetName, ErrorKind, Lease, LeasedFile, LeasedPath, ReadOnly,
-    Result,
+    Blocking, DatasetName, Error, ErrorKind, Lease, LeasedFile, LeasedPath,
+    ReadOnly, Result,
 };
 
-/// Gives `visit` each live or archived log of `zone` on the leased disks, with
-/// a name for it in an archive. This blocks.
-pub fn for_each(
-    leases: &[Lease],
+/// Is given each log, with a name for it in an archive.
+pub trait Visitor:
+    FnMut(String, LeasedFile<'_, ReadOnly, Blocking>) -> io::Result<()>
+{
+}
+
+impl<F> Visitor for F where
+    F: FnMut(String, LeasedFile<'_, ReadOnly, Blocking>) -> io::Result<()>
+{
+}
+
+/// Visits the logs in `root`, which is a zone's root or a snapshot of it.
+pub fn live(
+    root: &LeasedPath<'_, Blocking>,
+    visit: &mut impl Visitor,
+) -> io::Result<()> {
+    visit_files(&root.join("log")?, "live", visit)
+}
+
+/// Visits the logs of `zone` that have been archived on the leased disk.
+pub fn archived(
+    lease: &Lease,
     zone: &str,
-    mut visit: impl FnMut(
-        String,
-        LeasedFile<'_, ReadOnly, Blocking>,
-    ) -> std::io::Result<()>,
-) -> std::io::Result<()> {
-    // Live logs first, so one that is archived meanwhile is not missed.
-    let live = ("live", DatasetName::ZONE.child(zone)?, "log");
-    for (kind, dataset, directory) in
-        [live, ("archived", DatasetName::DEBUG, zone)]
-    {
-        for disk in leases.iter().map(|lease| lease.disk().blocking()) {
-            let dataset = disk.dataset(dataset.clone());
-            let logs =
-                dataset.and_then(|dataset| files(dataset.join(directory)?));
-            for log in if_there(logs)?.unwrap_or_default() {
-                let name = log.file_name().unwrap_or_default();
-                if let Some(file) = if_there(log.open())? {
-                    visit(format!("{}/{kind}/{name}", disk.pool()), file)?;
-                }
-            }
+    visit: &mut impl Visitor,
+) -> io::Result<()> {
+    match if_there(lease.disk().blocking().dataset(DatasetName::DEBUG))? {
+        Some(debug) => visit_files(&debug.join(zone)?, "archived", visit),
+        None => Ok(()),
+    }
+}
+
+fn visit_files(
+    directory: &LeasedPath<'_, Blocking>,
+    kind: &str,
+    visit: &mut impl Visitor,
+) -> io::Result<()> {
+    let pool = directory.disk().pool();
+    for log in if_there(directory.read_dir())?.into_iter().flatten().flatten() {
+        // A zone writes its own root, so links and devices are passed over.
+        if log.metadata().is_file()
+            && let Some(file) = if_there(log.path().open())?
+        {
+            visit(format!("{pool}/{kind}/{}", log.file_name()), file)?;
         }
     }
     Ok(())
 }
 
-/// A zone writes its own root, so links and devices there are passed over.
-fn files(
-    directory: LeasedPath<'_, Blocking>,
-) -> Result<Vec<LeasedPath<'_, Blocking>>> {
-    let entries = directory.read_dir()?.flatten();
-    Ok(entries.filter(|e| e.metadata().is_file()).map(|e| e.path()).collect())
+/// Most disks have no logs of a given zone, and some are leaving.
+pub fn is_absent(error: &Error) -> bool {
+    error.kind() == ErrorKind::NotFound || error.is_unavailable()
 }
 
-/// Most disks have no logs of a given zone, and some have no such dataset.
 pub fn if_there<T>(result: Result<T>) -> Result<Option<T>> {
-    use ErrorKind::{NotFound, NotMounted, Withdrawn};
     match result {
-        Err(e) if matches!(e.kind(), NotFound | NotMounted | Withdrawn) => {
-            Ok(None)
-        }
+        Err(error) if is_absent(&error) => Ok(None),
         result => result.map(Some),
     }
 }

@@ -1,35 +1,38 @@
 //! What instances, probes and services share: the life of a zone.
 //!
 //! The kernel keeps a zone's datasets, whatever becomes of this process. So
-//! each is claimed before the install, and retracted only after a confirmed
-//! halt.
+//! they are claimed, as one, before the install, and the claim is retracted
+//! only after a confirmed halt.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use disk_lease::{Claim, Consumer, Dataset, LeasedPath};
-use futures::future::select_all;
+use disk_lease::{Claim, Consumer, Location, PendingClaim, Recovery};
 use slog::{Logger, info, warn};
-use tokio::time::sleep;
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::ZoneBundler;
+use super::{ZoneBundler, instances, probes};
+use crate::datasets::Datasets;
 use crate::error::{Error, Result, require_success};
-use crate::os::{Os, ZoneRecord};
+use crate::os::ZoneRecord;
 
 const MAX_ZONES: usize = 128;
 const RETRY: Duration = Duration::from_millis(250);
+/// A dying disk must not keep a zone from halting.
+const BUNDLE_DEADLINE: Duration = Duration::from_secs(30);
 
-/// One consumer's zones. Each has a task that stops it when a disk is wanted
-/// back.
+/// One consumer's zones. Each has a task that owns its claim from the install
+/// to the halt, and stops it when a disk is wanted back.
 #[derive(Clone)]
 pub struct Zones {
     log: Logger,
     consumer: Consumer,
-    os: Os,
+    datasets: Datasets,
     bundler: ZoneBundler,
-    /// Every zone that has claims, and the means to stop it.
+    /// Every zone that has a task, and the means to stop it.
     zones: Arc<Mutex<BTreeMap<String, CancellationToken>>>,
 }
 
@@ -38,32 +41,43 @@ impl Zones {
     pub async fn recover(
         log: &Logger,
         consumer: Consumer,
-        os: &Os,
+        recovery: &Recovery,
+        datasets: &Datasets,
         bundler: &ZoneBundler,
     ) -> Result<Self> {
-        let (log, os, bundler) = (log.clone(), os.clone(), bundler.clone());
-        let this = Self { log, consumer, os, bundler, zones: Arc::default() };
-        let mut found = this.os.zone_list().await?;
+        let this = Self {
+            log: log.clone(),
+            consumer,
+            datasets: datasets.clone(),
+            bundler: bundler.clone(),
+            zones: Arc::default(),
+        };
+        let mut found = datasets.os.zone_list().await?;
         found.retain(|zone| zone.owner == this.consumer.name());
         for zone in found {
-            let stop = this.reserve(&zone.name)?;
-            if let Err(error) = this.claim_again(&zone) {
+            match this.claim_again(recovery, &zone) {
+                Ok(claim) => {
+                    let stop = this.reserve(&zone.name)?;
+                    tokio::spawn(this.clone().supervise(claim, stop));
+                }
                 // What cannot be counted must be gone before recovery finishes.
-                warn!(this.log, "halting {}: {error}", zone.name);
-                this.os.zone_halt_and_uninstall(&zone.name).await?;
-                stop.cancel();
+                Err(error) => {
+                    warn!(this.log, "halting {}: {error}", zone.name);
+                    datasets.os.zone_halt(&zone.name).await?;
+                }
             }
-            tokio::spawn(this.clone().supervise(zone.name, stop));
         }
         Ok(this)
     }
 
-    fn claim_again(&self, zone: &ZoneRecord) -> Result<()> {
-        for (index, zfs_name) in zone.datasets.iter().enumerate() {
-            let dataset = self.consumer.locate_dataset(zfs_name)?;
-            self.consumer.claim_volume(key(&zone.name, index), &dataset)?;
-        }
-        Ok(())
+    fn claim_again(
+        &self,
+        recovery: &Recovery,
+        zone: &ZoneRecord,
+    ) -> disk_lease::Result<Claim> {
+        let parts = zone.datasets.iter().map(|d| recovery.locate_dataset(d));
+        let parts = parts.collect::<disk_lease::Result<Vec<_>>>()?;
+        recovery.claim(&self.consumer, &zone.name, &parts[0], &parts[1..])
     }
 
     pub fn consumer(&self) -> &Consumer {
@@ -75,46 +89,31 @@ impl Zones {
         self.zones.lock().unwrap().keys().cloned().collect()
     }
 
-    /// The claims of one zone, the root's first.
-    pub fn claims(&self, name: &str) -> Vec<Claim> {
-        let mut claims = self.consumer.claims();
-        claims.retain(|claim| claim.key().split('#').next() == Some(name));
-        claims.sort_by(|a, b| a.key().cmp(b.key()));
-        claims
-    }
-
-    /// Installs and boots a zone. The caller's leases can go once this returns.
-    ///
-    /// Not cancel-safe: the claims would be left standing.
+    /// Installs and boots the zone that `pending` claims, under its name. If the
+    /// caller goes away, the zone's task carries on.
     pub async fn start(
         &self,
         name: &str,
-        root: &Dataset<'_>,
-        volumes: &[Dataset<'_>],
-        image: Option<&LeasedPath<'_>>,
+        pending: PendingClaim,
+        image: Option<Location>,
     ) -> Result<()> {
-        let stop = self.reserve(name)?;
-        let boot = async {
-            let mut claims = vec![root.claim(key(name, 0))?];
-            for volume in volumes {
-                let (disk, key) = (volume.disk(), key(name, claims.len()));
-                claims.push(disk.claim_volume(key, volume.name().clone())?);
+        let (this, stop) = (self.clone(), self.reserve(name)?);
+        let (report, booted) = oneshot::channel();
+        tokio::spawn(async move {
+            let claim = pending.begin();
+            match this.boot(&claim, image).await {
+                Ok(()) => {
+                    _ = report.send(Ok(()));
+                    this.supervise(claim, stop).await;
+                }
+                // The install may have got partway.
+                Err(error) => {
+                    this.halt(claim).await;
+                    _ = report.send(Err(error));
+                }
             }
-            self.os.zone_install(name, self.consumer.name(), &claims).await?;
-            if let Some(image) = image {
-                let tar = root.disk().command("tar").current_dir(&root.root());
-                let unpack = tar.arg("-xf").leased_arg(image).output();
-                require_success(unpack.await?)?;
-            }
-            Ok(self.os.zone_boot(name).await?)
-        };
-        if let Err(error) = boot.await {
-            // The install may have got partway.
-            self.halt(name).await;
-            return Err(error);
-        }
-        tokio::spawn(self.clone().supervise(name.to_owned(), stop));
-        Ok(())
+        });
+        booted.await.expect("a zone's task lasts as long as the runtime")
     }
 
     /// Asks a zone to stop, and says whether there is one.
@@ -133,45 +132,68 @@ impl Zones {
         Ok(zones.entry(name.to_owned()).or_default().clone())
     }
 
-    async fn supervise(self, name: String, stop: CancellationToken) {
-        let claims = self.claims(&name);
-        if let Some(root) = claims.first() {
-            // Any of its disks will do: a VM's storage need not be on its
-            // root's.
-            let requests =
-                claims.iter().map(|c| Box::pin(c.release_requested()));
-            let exited = async {
-                while self.os.zone_is_running(&name) {
-                    sleep(RETRY).await;
-                }
-            };
-            // All three are cancel-safe.
-            tokio::select! {
-                _ = select_all(requests) => {}
-                () = stop.cancelled() => {}
-                () = exited => {}
-            }
-            if let Err(error) = self.bundler.create(&name, root).await {
-                warn!(self.log, "cannot bundle the logs of {name}: {error}");
-            }
+    async fn boot(&self, claim: &Claim, image: Option<Location>) -> Result<()> {
+        self.datasets.os.zone_install(claim, self.consumer.name()).await?;
+        if let Some(image) = image {
+            let leases = self.consumer.leases();
+            let (root, image) =
+                (leases.path(&claim.location())?, leases.path(&image)?);
+            let tar = root.disk().command("tar").current_dir(&root);
+            require_success(tar.arg("-xf").leased_arg(&image).output().await?)?;
         }
-        self.halt(&name).await;
+        Ok(self.datasets.os.zone_boot(claim.key()).await?)
     }
 
-    /// For as long as the halt fails, the claims stand and inventory names
-    /// them.
-    async fn halt(&self, name: &str) {
-        while let Err(error) = self.os.zone_halt_and_uninstall(name).await {
+    async fn supervise(self, claim: Claim, stop: CancellationToken) {
+        let name = claim.key();
+        let exited = async {
+            while self.datasets.os.zone_is_running(name) {
+                sleep(RETRY).await;
+            }
+        };
+        // All three are cancel-safe. The request may be for any of the zone's
+        // disks: a VM's storage need not be on its root's.
+        tokio::select! {
+            () = claim.release_requested() => {}
+            () = stop.cancelled() => {}
+            () = exited => {}
+        }
+        match timeout(BUNDLE_DEADLINE, self.bundler.create(&claim)).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => warn!(self.log, "cannot bundle {name}: {error}"),
+            Err(_) => warn!(self.log, "gave up bundling {name}"),
+        }
+        self.halt(claim).await;
+    }
+
+    /// For as long as the halt fails, the claim stands and inventory names it.
+    async fn halt(&self, claim: Claim) {
+        let (name, root) = (claim.key().to_owned(), claim.location());
+        while let Err(error) = self.datasets.os.zone_halt(&name).await {
             warn!(self.log, "cannot halt {name}: {error}");
             sleep(RETRY).await;
         }
-        self.claims(name).into_iter().for_each(Claim::retract);
-        self.zones.lock().unwrap().remove(name);
+        claim.retract();
         info!(self.log, "zone {name} is halted");
+
+        // A disk that is leaving may be dying too, so its roots are left for
+        // whoever adopts it next.
+        if owns_its_root(&name)
+            && let Ok(lease) = self.consumer.lease(root.disk())
+        {
+            let destroy = self.datasets.destroy(lease.disk(), root.dataset());
+            if let Ok(Err(error)) =
+                lease.run_until_release_requested(destroy).await
+            {
+                warn!(self.log, "cannot destroy the root of {name}: {error}");
+            }
+        }
+        self.zones.lock().unwrap().remove(&name);
     }
 }
 
-/// The key of the claim on a zone's `index`th dataset.
-fn key(zone: &str, index: usize) -> String {
-    format!("{zone}#{index}")
+/// A VM's or a probe's root comes and goes with it. A service's is the config's.
+pub fn owns_its_root(zone: &str) -> bool {
+    let prefixes = [instances::ZONE_PREFIX, probes::ZONE_PREFIX];
+    prefixes.iter().any(|prefix| zone.starts_with(prefix))
 }

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use disk_lease::{DatasetName, DiskId, DiskStatus, Inventory, Release};
+use disk_lease::{
+    DatasetName, DiskId, DiskStatus, Generation, Inventory, Release, Removal,
+};
 use dropshot::{
     ApiDescription, ApiDescriptionRegisterError, HttpError, HttpResponseOk,
     HttpResponseUpdatedNoContent, Path, Query, UntypedBody, endpoint,
@@ -24,6 +26,7 @@ pub fn register(
     api.register(config_get)?;
     api.register(inventory_get)?;
     api.register(disk_get)?;
+    api.register(disk_progress)?;
     api.register(disk_wait)?;
     api.register(disk_fence)
 }
@@ -39,6 +42,12 @@ struct SledInventory {
 #[derive(Deserialize, JsonSchema)]
 struct DiskPath {
     id: DiskId,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ProgressQuery {
+    generation: Generation,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -68,8 +77,8 @@ async fn config_put(
 async fn config_get(
     context: Context,
 ) -> Result<HttpResponseOk<serde_json::Value>, HttpError> {
-    let config = context.context().reconciler.config().await;
-    Ok(HttpResponseOk(serde_json::json!(config)))
+    let config = context.context().reconciler.config();
+    Ok(HttpResponseOk(serde_json::json!(config.as_deref())))
 }
 
 #[endpoint { method = GET, path = "/inventory" }]
@@ -77,7 +86,7 @@ async fn inventory_get(
     context: Context,
 ) -> Result<HttpResponseOk<SledInventory>, HttpError> {
     let agent = context.context();
-    let reconciler = agent.reconciler.progress().borrow().clone();
+    let reconciler = agent.reconciler.progress();
     let disks = agent.registry.inventory();
     Ok(HttpResponseOk(SledInventory { disks, reconciler }))
 }
@@ -88,6 +97,20 @@ async fn disk_get(
     path: Path<DiskPath>,
 ) -> Result<HttpResponseOk<DiskStatus>, HttpError> {
     Ok(HttpResponseOk(status(&context, path.into_inner().id)?))
+}
+
+/// How far the removal of one disk at one generation has come, whatever the
+/// others do.
+#[endpoint { method = GET, path = "/disks/{id}/progress" }]
+async fn disk_progress(
+    context: Context,
+    path: Path<DiskPath>,
+    query: Query<ProgressQuery>,
+) -> Result<HttpResponseOk<Removal>, HttpError> {
+    let (id, generation) =
+        (path.into_inner().id, query.into_inner().generation);
+    let inventory = context.context().registry.inventory();
+    Ok(HttpResponseOk(inventory.progress(id, generation)))
 }
 
 /// The disk's status once it is relinquished, or when the time is up.

@@ -60,9 +60,9 @@ struct ArtifactStored {
 
 impl BundlePath {
     /// Checks that the config has this debug dataset on this pool.
-    async fn check(self, context: &Context) -> Result<BundleId> {
+    fn check(self, context: &Context) -> Result<BundleId> {
         let (pool, dataset) = (PoolName::External(self.pool), self.dataset);
-        let config = context.context().reconciler.config().await;
+        let config = context.context().reconciler.config();
         let placed = config.and_then(|config| config.dataset(dataset));
         if placed != Some((pool, DatasetName::DEBUG)) {
             let message = format!("{pool} has no debug dataset {dataset}");
@@ -77,7 +77,7 @@ async fn bundle_start(
     context: Context,
     path: Path<BundlePath>,
 ) -> Result<HttpResponseUpdatedNoContent, HttpError> {
-    let bundle = path.into_inner().check(&context).await?;
+    let bundle = path.into_inner().check(&context)?;
     context.context().support_bundles.start(bundle).await?;
     Ok(HttpResponseUpdatedNoContent())
 }
@@ -93,7 +93,7 @@ async fn bundle_transfer(
     query: Query<Offset>,
     body: StreamingBody,
 ) -> Result<HttpResponseUpdatedNoContent, HttpError> {
-    let bundle = path.into_inner().check(&context).await?;
+    let bundle = path.into_inner().check(&context)?;
     let (offset, body) = (query.into_inner().offset, bodies::upload(body));
     context.context().support_bundles.transfer(bundle, offset, body).await?;
     Ok(HttpResponseUpdatedNoContent())
@@ -108,7 +108,7 @@ async fn bundle_finalize(
     path: Path<BundlePath>,
     query: Query<Hash>,
 ) -> Result<HttpResponseUpdatedNoContent, HttpError> {
-    let bundle = path.into_inner().check(&context).await?;
+    let bundle = path.into_inner().check(&context)?;
     let hash = query.into_inner().hash;
     context.context().support_bundles.finalize(bundle, hash).await?;
     Ok(HttpResponseUpdatedNoContent())
@@ -119,7 +119,7 @@ async fn bundle_finalize(
     path = "/support-bundles/{pool}/{dataset}/{id}/download",
 }]
 async fn bundle_download(context: Context, path: Path<BundlePath>) -> Download {
-    let bundle = path.into_inner().check(&context).await?;
+    let bundle = path.into_inner().check(&context)?;
     let file = context.context().support_bundles.open(bundle).await?;
     bodies::file(&context, file).await
 }
@@ -133,7 +133,7 @@ async fn bundle_download_file(
     path: Path<MemberPath>,
 ) -> Download {
     let MemberPath { bundle, file } = path.into_inner();
-    let bundle = bundle.check(&context).await?;
+    let bundle = bundle.check(&context)?;
     bodies::stream(
         context.context().support_bundles.member(bundle, file).await?,
     )
@@ -144,7 +144,7 @@ async fn bundle_delete(
     context: Context,
     path: Path<BundlePath>,
 ) -> Result<HttpResponseDeleted, HttpError> {
-    let bundle = path.into_inner().check(&context).await?;
+    let bundle = path.into_inner().check(&context)?;
     context.context().support_bundles.delete(bundle).await?;
     Ok(HttpResponseDeleted())
 }

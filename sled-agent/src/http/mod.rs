@@ -32,12 +32,9 @@ pub async fn serve(
     disks::register(&mut api)?;
     files::register(&mut api)?;
     zones::register(&mut api)?;
-    // Handlers run to the end if their client leaves, which some consumers
-    // need.
     let config = ConfigDropshot {
         bind_address: address,
         default_request_body_max_bytes: MAX_JSON,
-        default_handler_task_mode: dropshot::HandlerTaskMode::Detached,
         ..Default::default()
     };
     let server = ServerBuilder::new(api, agent, log.clone()).config(config);

@@ -1,12 +1,13 @@
-//! A stand-in for illumos, with directories for datasets and processes for
-//! zones.
+//! A stand-in for illumos, with processes for zones, and with directories for
+//! datasets unless it is given ZFS.
 //!
 //! Like the kernel, it uses plain paths and remembers things when the agent
-//! dies. Whatever starts a use of a disk demands a [`Claim`].
+//! dies. Whatever starts a lasting use of a disk demands a [`Claim`].
 
 mod zfs;
 mod zone_process;
 mod zoneadm;
+mod zpool;
 
 use std::fs::File;
 use std::io;
@@ -16,37 +17,61 @@ use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use disk_lease::Claim;
+use serde::{Deserialize, Serialize};
 use tokio::fs;
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
 
-pub use self::zfs::{M2_DATASETS, M2_POOLS};
 pub use self::zone_process::run_zone;
 pub use self::zoneadm::ZoneRecord;
+pub use self::zpool::PoolState;
+use crate::error::{Error, Result, require_success};
 
 const AGENT_LOCK: &str = "agent.lock";
+const DEVICES: &str = "devices";
 const DUMPADM_CONF: &str = "dumpadm.conf";
+const GLOBAL_ZONE_LOGS: &str = "var/svc/log";
+
+/// What pools and datasets are made of.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Storage {
+    #[default]
+    Directories,
+    Zfs,
+}
 
 #[derive(Clone)]
 pub struct Os {
     root: Utf8PathBuf,
+    storage: Storage,
     /// This program, which is also the zones'.
     program: PathBuf,
-    _agent_lock: Arc<File>,
+    agent_lock: Arc<File>,
 }
 
 impl Os {
     /// Sets up the sled under `root`, which only one agent may use at a time.
-    pub async fn attach(root: &Utf8Path) -> io::Result<Self> {
+    pub async fn attach(root: &Utf8Path, storage: Storage) -> io::Result<Self> {
+        if storage == Storage::Zfs {
+            run(Command::new("zfs").arg("version")).await.map_err(|error| {
+                io::Error::other(format!("ZFS is not available: {error}"))
+            })?;
+            fs::create_dir_all(root.join(DEVICES)).await?;
+        } else if fs::try_exists(root.join(DEVICES)).await? {
+            return Err(io::Error::other("it has devices, so it needs --zfs"));
+        }
         fs::create_dir_all(root.join("zones")).await?;
+        fs::create_dir_all(root.join(GLOBAL_ZONE_LOGS)).await?;
         let lock = File::create(root.join(AGENT_LOCK))?;
         // A zone takes the lock for an instant, to see whether it has an agent.
         if !poll(Duration::from_secs(3), || lock.try_lock().is_ok()).await {
-            return Err(io::Error::other("another agent is using it"));
+            let user = "another agent, or a zpool command that one started";
+            return Err(io::Error::other(format!("{user}, is using it")));
         }
         let root = root.canonicalize_utf8()?;
         let program = std::env::current_exe()?;
-        let os = Self { root, program, _agent_lock: Arc::new(lock) };
-        os.format_m2s().await;
-        Ok(os)
+        Ok(Self { root, storage, program, agent_lock: Arc::new(lock) })
     }
 
     /// Where the next crash dump will be saved.
@@ -60,13 +85,23 @@ impl Os {
         &self,
         directory: Option<&Claim>,
     ) -> io::Result<()> {
-        let path = directory.map(Claim::path).transpose()?;
+        let path = directory.map(Claim::path);
         if self.savecore_directory().await?.as_deref() == path {
             return Ok(());
         }
         let conf = path.map_or("", Utf8Path::as_str);
         replace(&self.root.join(DUMPADM_CONF), conf.as_bytes()).await
     }
+}
+
+/// Runs a command that must succeed, and gives what it printed.
+async fn run(command: &mut Command) -> Result<String> {
+    let output = command.output().await.map_err(|error| {
+        let program = command.as_std().get_program();
+        Error::Failed(format!("cannot run {program:?}: {error}"))
+    })?;
+    let printed = String::from_utf8_lossy(&output.stdout).into_owned();
+    require_success(output).map(|()| printed)
 }
 
 /// Whether `condition` came to hold within `timeout`.
@@ -79,10 +114,13 @@ async fn poll(timeout: Duration, condition: impl Fn() -> bool) -> bool {
     tokio::time::timeout(timeout, wait).await.is_ok()
 }
 
-/// Writes a file that is whole whenever the agent is killed.
+/// Writes a file that is whole whenever the agent or the power is cut.
 async fn replace(path: &Utf8Path, bytes: &[u8]) -> io::Result<()> {
     let temporary = format!("{path}.new");
-    fs::write(&temporary, bytes).await?;
+    let mut file = fs::File::create(&temporary).await?;
+    file.write_all(bytes).await?;
+    file.flush().await?;
+    file.sync_all().await?;
     fs::rename(temporary, path).await
 }
 

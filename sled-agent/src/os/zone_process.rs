@@ -7,28 +7,32 @@ use std::time::{Duration, Instant};
 use camino::Utf8Path;
 
 use super::AGENT_LOCK;
-use super::zfs::mount_point;
 use super::zoneadm::{ZoneRecord, zone_file};
 
 /// Unlike a real zone, this one gives up on an agent that does not come back.
 const ORPHAN_LIMIT: Duration = Duration::from_secs(60);
 
-/// Works in the zone's root, with a log and a file on each volume open, until
-/// it is halted or the sled's directory is removed.
+/// Works in the zone's root, with its logs and each volume open, until it is
+/// halted or the sled's directory is removed.
 pub fn run_zone(sled: &Utf8Path, name: &str) -> io::Result<()> {
     let record: ZoneRecord = serde_json::from_reader(io::stdin().lock())?;
-    let mut datasets = record.datasets.iter().map(|d| mount_point(sled, d));
-    let root = datasets.next().ok_or(io::ErrorKind::InvalidData)?;
-    std::env::set_current_dir(root)?;
+    std::env::set_current_dir(record.root(sled))?;
 
-    fs::create_dir_all("log")?;
-    fs::write("log/zone.log", format!("{name} is booting\n"))?;
-    fs::rename("log/zone.log", "log/zone.log.0")?;
+    let mut paths = record.zvols(sled);
+    let mut logs = vec![record.root(sled).join("log/zone.log")];
+    if let Some(durable) = record.durable_directory(sled) {
+        paths.push(durable.join("data"));
+        logs.push(durable.join("log/data.log"));
+    }
+    for log in &logs {
+        fs::create_dir_all(log.with_file_name(""))?;
+        fs::write(log, format!("{name} is booting\n"))?;
+        fs::rename(log, format!("{log}.0"))?;
+    }
     let mut files = Vec::new();
-    for path in datasets.map(|d| d.join("data")).chain(["log/zone.log".into()])
-    {
+    for path in paths.iter().chain(&logs) {
         let mut file = File::options().append(true).create(true).open(path)?;
-        writeln!(file, "{name} is running")?;
+        file.write_all(format!("{name} is running\n").as_bytes())?;
         files.push(file);
     }
     // The agent may have died since it started this process.

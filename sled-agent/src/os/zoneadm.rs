@@ -8,19 +8,28 @@
 
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::process::Stdio;
 use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use disk_lease::{Claim, PoolName};
+use disk_lease::{Claim, DatasetName, Location};
 use serde::{Deserialize, Serialize};
 use tokio::fs;
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
-use super::{Os, if_found, names_in, poll, replace};
+use super::zfs::{is_zvol, mount_point};
+use super::{
+    GLOBAL_ZONE_LOGS, Os, PoolState, Storage, if_found, names_in, poll,
+    replace, run,
+};
+use crate::error::{Error, Result};
 
 const HALT_TIMEOUT: Duration = Duration::from_millis(500);
+const UDEV_TIMEOUT: Duration = Duration::from_secs(10);
+/// Where in its root a zone has its durable dataset, on ZFS.
+const DELEGATED_AT: &str = "data";
 
 #[derive(Serialize, Deserialize)]
 pub struct ZoneRecord {
@@ -29,11 +38,37 @@ pub struct ZoneRecord {
     pub owner: String,
     /// ZFS names: the root's, and then each volume's.
     pub datasets: Vec<String>,
+    #[serde(default)]
+    storage: Storage,
 }
 
+/// Where the zone finds its datasets, on the sled whose root is `sled`.
 impl ZoneRecord {
-    pub fn uses(&self, pool: PoolName) -> bool {
-        self.datasets.iter().any(|name| name.starts_with(&format!("{pool}/")))
+    pub(super) fn root(&self, sled: &Utf8Path) -> Utf8PathBuf {
+        mount_point(sled, &self.datasets[0])
+    }
+
+    pub(super) fn zvols(&self, sled: &Utf8Path) -> Vec<Utf8PathBuf> {
+        let zvols = self.datasets.iter().filter(|name| is_zvol(name));
+        let device = |name: &String| match self.storage {
+            Storage::Directories => mount_point(sled, name).join("data"),
+            Storage::Zfs => Utf8Path::new("/dev/zvol").join(name),
+        };
+        zvols.map(device).collect()
+    }
+
+    pub(super) fn durable_directory(
+        &self,
+        sled: &Utf8Path,
+    ) -> Option<Utf8PathBuf> {
+        self.durable().map(|name| match self.storage {
+            Storage::Directories => mount_point(sled, name),
+            Storage::Zfs => self.root(sled).join(DELEGATED_AT),
+        })
+    }
+
+    fn durable(&self) -> Option<&String> {
+        self.datasets[1..].iter().find(|name| !is_zvol(name))
     }
 }
 
@@ -49,23 +84,52 @@ impl Os {
         Ok(zones)
     }
 
-    /// Records a zone, and creates its root and any volume that is missing.
-    pub async fn zone_install(
+    /// Each zone's name with each real directory that it logs in, as `oxlog`
+    /// would give them.
+    pub async fn zone_log_directories(
         &self,
-        name: &str,
-        owner: &str,
-        datasets: &[Claim],
-    ) -> io::Result<()> {
+    ) -> io::Result<Vec<(String, Utf8PathBuf)>> {
+        let mut all = vec![("global".into(), self.root.join(GLOBAL_ZONE_LOGS))];
+        for zone in self.zone_list().await? {
+            let durable = zone.durable_directory(&self.root);
+            for top in [zone.root(&self.root)].into_iter().chain(durable) {
+                all.push((zone.name.clone(), top.join("log")));
+            }
+        }
+        Ok(all)
+    }
+
+    /// Records the zone that `claim` is for, creates whichever of its datasets
+    /// are missing, and delegates the durable one.
+    pub async fn zone_install(&self, claim: &Claim, owner: &str) -> Result<()> {
+        let name = claim.key();
+        let parts = [vec![claim.location()], claim.volumes()].concat();
         let record = ZoneRecord {
             name: name.to_owned(),
             owner: owner.to_owned(),
-            datasets: datasets.iter().map(Claim::zfs_name).collect(),
+            datasets: parts.iter().map(Location::zfs_name).collect(),
+            storage: self.storage,
         };
+        let json = serde_json::to_vec(&record).expect("it is plain data");
         if_found(fs::remove_file(self.zone_file(name, "halt")).await)?;
-        replace(&self.zone_file(name, "json"), &serde_json::to_vec(&record)?)
-            .await?;
-        for dataset in datasets {
-            self.zfs_create(dataset).await?;
+        replace(&self.zone_file(name, "json"), &json).await?;
+        for part in parts {
+            self.create(part.pool(), part.dataset()).await?;
+        }
+        if self.storage == Storage::Directories {
+            return Ok(());
+        }
+        for link in record.zvols(&self.root) {
+            if !poll(UDEV_TIMEOUT, || link.exists()).await {
+                return Err(Error::Failed(format!("udev made no {link}")));
+            }
+        }
+        if let Some(durable) = record.durable() {
+            let place = claim.path().join(DELEGATED_AT);
+            self.undelegate(claim.path()).await?;
+            fs::create_dir_all(&place).await?;
+            let mut mount = Command::new("mount");
+            run(mount.args(["-t", "zfs", durable, place.as_str()])).await?;
         }
         Ok(())
     }
@@ -92,18 +156,39 @@ impl Os {
         }
     }
 
-    /// Halts a zone and destroys its root. A zone that is not there is fine.
-    pub async fn zone_halt_and_uninstall(&self, name: &str) -> io::Result<()> {
+    /// Halts a zone and forgets it, leaving its root. A zone that is not there
+    /// is fine.
+    pub async fn zone_halt(&self, name: &str) -> Result<()> {
         let Some(record) = self.zone_record(name).await? else { return Ok(()) };
         fs::write(self.zone_file(name, "halt"), "").await?;
         if !poll(HALT_TIMEOUT, || !self.zone_is_running(name)).await {
-            return Err(io::Error::other("the zone did not halt"));
+            return Err(Error::Failed("the zone did not halt".into()));
         }
-        if let Some(root) = record.datasets.first() {
-            if_found(fs::remove_dir_all(self.mount_point(root)).await)?;
+        if self.storage == Storage::Zfs
+            && let Some(durable) = record.durable()
+        {
+            // Unmounting from a dead pool hangs. If the root is on it too, the
+            // mount ties no other disk down, and can wait for the pool's return.
+            let (pool, _) = DatasetName::parse_zfs_name(durable)?;
+            if !record.datasets[0].starts_with(&format!("{pool}/"))
+                || self.zpool_state(pool).await? != PoolState::Suspended
+            {
+                self.undelegate(&record.root(&self.root)).await?;
+            }
         }
         fs::remove_file(self.zone_file(name, "halt")).await?;
-        fs::remove_file(self.zone_file(name, "json")).await
+        Ok(fs::remove_file(self.zone_file(name, "json")).await?)
+    }
+
+    /// Unmounts the dataset that is delegated in `root`, if there is one.
+    pub(super) async fn undelegate(&self, root: &Utf8Path) -> Result<()> {
+        let place = root.join(DELEGATED_AT);
+        if let Some(inner) = if_found(fs::symlink_metadata(&place).await)?
+            && inner.dev() != fs::metadata(root).await?.dev()
+        {
+            run(Command::new("umount").arg(place)).await?;
+        }
+        Ok(())
     }
 
     /// While this file exists, the zone ignores requests to halt.
@@ -112,8 +197,16 @@ impl Os {
     }
 
     async fn zone_record(&self, name: &str) -> io::Result<Option<ZoneRecord>> {
-        let json = if_found(fs::read(self.zone_file(name, "json")).await)?;
-        Ok(json.map(|json| serde_json::from_slice(&json)).transpose()?)
+        let file = self.zone_file(name, "json");
+        let Some(json) = if_found(fs::read(&file).await)? else {
+            return Ok(None);
+        };
+        let cause = match crate::json::parse::<ZoneRecord>(&json) {
+            Ok(record) if record.datasets.is_empty() => "it has no root".into(),
+            Ok(record) => return Ok(Some(record)),
+            Err(cause) => cause,
+        };
+        Err(io::Error::other(format!("{file}: {cause}")))
     }
 
     fn zone_file(&self, name: &str, extension: &str) -> Utf8PathBuf {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use camino::Utf8Path;
-use disk_lease::{DiskId, DiskState, Generation, PoolName};
+use disk_lease::{DiskId, DiskState, Generation, PoolName, Removal};
 use futures::Stream;
 use serde_json::{Map, json};
 use sha2::{Digest, Sha256};
@@ -21,6 +21,8 @@ use uuid::Uuid;
 use self::timeline::Timeline;
 use crate::agent::Agent;
 use crate::consumers::{BundleId, InstanceSpec, instances};
+use crate::os::Storage;
+use crate::reconciler::Progress;
 
 const A: DiskId = DiskId(Uuid::from_u128(0xa));
 const B: DiskId = DiskId(Uuid::from_u128(0xb));
@@ -38,7 +40,8 @@ pub fn run() -> Result<()> {
 
 async fn tell(root: &Utf8Path) -> Result<()> {
     let mut timeline = Timeline::new();
-    let agent = Agent::start(&Logger::root(Discard, o!()), root).await?;
+    let log = Logger::root(Discard, o!());
+    let agent = Agent::start(&log, root, Storage::Directories, true).await?;
     let holders = |id| agent.registry.disk_status(id).map(|disk| disk.holders);
     let vm = |n| instances::zone_name(Uuid::from_u128(n));
 
@@ -66,8 +69,9 @@ async fn tell(root: &Utf8Path) -> Result<()> {
 
     timeline
         .say("Someone leaves a process in a directory on a. The count has:");
+    let by_hand = agent.os.mount_point(&format!("oxp_{A}/crypt/debug"));
     let mut outsider = tokio::process::Command::new("cat")
-        .current_dir(agent.os.mount_point(&format!("oxp_{A}/crypt/debug")))
+        .current_dir(&by_hand)
         .stdin(Stdio::piped())
         .spawn()?;
     timeline.note(&holders(A).context("a is known")?);
@@ -108,6 +112,15 @@ async fn tell(root: &Utf8Path) -> Result<()> {
     let proof = release.relinquished().await?;
     timeline.note(&[]);
     timeline.say(format!("Disk a is relinquished: {}.", proof.cause()));
+    drop(proof);
+
+    let progress = || agent.registry.inventory().progress(A, Generation(3));
+    let mut changes = agent.registry.watch();
+    while progress() != Removal::Exported {
+        changes.changed().await;
+    }
+    ensure!(!by_hand.exists());
+    timeline.say("A proof is spent on its export, and its paths lead nowhere.");
 
     check_the_rest(&agent, &vm(1), &vm(3)).await?;
     timeline.say("VM 1's logs were bundled. Disks b and c carry on:");
@@ -123,7 +136,7 @@ async fn check_the_rest(
     running: &str,
 ) -> Result<()> {
     let inventory = agent.registry.inventory();
-    ensure!(inventory.relinquished_through == Some(Generation(3)));
+    ensure!(inventory.exported_through == Some(Generation(3)));
     let mut others = inventory.disks.iter().filter(|disk| disk.id != A);
     ensure!(others.all(|disk| disk.state == DiskState::Managed));
     ensure!(
@@ -171,9 +184,12 @@ async fn configure(
         "generation": generation, "disks": disks, "datasets": datasets, "zones": zones
     });
     agent.reconciler.set_config(serde_json::from_value(config)?).await?;
-    let mut progress = agent.reconciler.progress();
     let generation = Some(Generation(generation));
-    progress.wait_for(|p| p.last_reconciled_generation == generation).await?;
+    let applied = |progress: &Progress| {
+        progress.last_reconciled_generation == generation
+            && progress.unreconciled.is_empty()
+    };
+    agent.reconciler.wait_for(applied).await;
     Ok(())
 }
 

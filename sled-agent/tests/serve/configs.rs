@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::config::{Disk, config, disks, uuid, without};
-use crate::sled::{PROGRAM, Sled};
+use crate::sled::{PROGRAM, Sled, eventually};
 
 #[test]
 fn a_full_sled_is_brought_up() {
@@ -16,7 +16,7 @@ fn a_full_sled_is_brought_up() {
 
     assert_eq!(
         sled.get("/inventory").json()["disks"].as_array().unwrap().len(),
-        12
+        13
     );
     for disk in all {
         let status = sled.disk(disk);
@@ -91,6 +91,30 @@ fn a_bad_config_is_refused_with_its_cause_and_changes_nothing() {
     sled.restart();
     assert_eq!(sled.get("/omicron-config").json(), before);
     sled.put("/omicron-config", &config(4, &[a])).refused(400, "older");
+}
+
+#[test]
+fn a_disk_that_is_an_m2_fails_alone() {
+    let [good, bad] = disks();
+    let m2 = "00000000-0000-4000-8000-00000000000a";
+    let mut config = config(1, &[good, bad]);
+    config["disks"][bad.id.to_string()]["identity"] =
+        json!({ "vendor": "simulated", "model": "directory", "serial": m2 });
+    let mut sled = Sled::new();
+    sled.restart();
+    sled.set_config(&config);
+    for _ in 0..2 {
+        eventually("the other disk's zone runs", || {
+            sled.pid_of(&good.zone_name()).is_some()
+        });
+        assert_eq!(sled.disk(good)["state"], "managed");
+        assert_eq!(sled.disk(bad)["state"], "failed");
+        assert!(!sled.pool(bad).exists());
+        sled.restart();
+    }
+    sled.apply(&crate::config::config(2, &[good]));
+    sled.restart();
+    assert_eq!(sled.get("/inventory").json()["relinquished_through"], 2);
 }
 
 #[test]

@@ -125,11 +125,9 @@ fn check_survivors(sled: &Sled, survivors: &[Zone], seed: u64) -> usize {
     for (zone, pool) in
         alive.iter().flat_map(|z| z.pools.iter().map(move |p| (z, p)))
     {
+        let name = format!("oxp_{pool}");
         let is_its_claim = |holder: &Value| {
-            holder["key"]
-                .as_str()
-                .is_some_and(|key| key.starts_with(&zone.name))
-                && holder["location"]["pool"]["id"] == *pool
+            holder["key"] == *zone.name && holder["location"]["pool"] == name
         };
         let mut holders =
             disks.iter().flat_map(|d| d["holders"].as_array().unwrap());
@@ -137,7 +135,7 @@ fn check_survivors(sled: &Sled, survivors: &[Zone], seed: u64) -> usize {
             holders.any(is_its_claim),
             "seed {seed}: {zone:?} {inventory:#}"
         );
-        for disk in disks.iter().filter(|disk| disk["pool"]["id"] == *pool) {
+        for disk in disks.iter().filter(|disk| disk["pool"] == name) {
             assert_ne!(disk["state"], "relinquished", "seed {seed}: {zone:?}");
             if disk["state"] == "releasing" {
                 releasing.insert(zone.pid);

@@ -96,7 +96,8 @@ fn a_bundle_is_deleted_only_once_its_download_ends() {
     let bundle = sled.plant_large_bundle(disk);
     let mut download = sled.stall(&format!("{bundle}/download/large"));
     sled.call("DELETE", &bundle, "").refused(409, "downloading bundle");
-    sled.get(&format!("{bundle}/download")).refused(409, "withdrawn");
+    // A deletion that failed leaves the bundle as it was.
+    drop(sled.stall(&format!("{bundle}/download")));
 
     assert_eq!(io::copy(&mut download, &mut io::sink()).unwrap(), 32 << 20);
     eventually("it is deleted", || {

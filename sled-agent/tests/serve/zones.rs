@@ -77,12 +77,12 @@ fn a_zone_is_bundled_with_its_logs_from_every_disk() {
     });
     sled.apply(&config(2, &[archive, root]));
     let zone = root.zone_name();
-    let rotated =
-        sled.pool(root).join(format!("crypt/zone/{zone}/log/zone.log.0"));
-    eventually("the rotated log is archived", || !rotated.exists());
+    // The collector takes the durable dataset's log after the root's.
+    let rotated = sled.pool(root).join("crucible/log/data.log.0");
+    eventually("the rotated logs are archived", || !rotated.exists());
 
     let logs = sled.get(&format!("/support/logs/download/{zone}")).expect(200);
-    assert_eq!(zip::ZipArchive::new(Cursor::new(logs)).unwrap().len(), 2);
+    assert_eq!(zip::ZipArchive::new(Cursor::new(logs)).unwrap().len(), 3);
     sled.get("/support/logs/download/oxz_none").refused(404, "has no logs");
     sled.get(&format!("/zones/bundles/{zone}")).refused(404, "no bundle");
 
@@ -99,6 +99,7 @@ fn a_zone_is_bundled_with_its_logs_from_every_disk() {
     });
     let expected = [
         format!("oxp_{}/live: {zone} is running\n", root.pool),
+        format!("oxp_{}/archived: {zone} is booting\n", archive.pool),
         format!("oxp_{}/archived: {zone} is booting\n", archive.pool),
     ];
     assert_eq!(logs.collect::<Vec<_>>(), expected);

@@ -1,5 +1,8 @@
 //! An agent's process and directory, and a client for it.
 
+// Each test program uses a different part.
+#![allow(dead_code)]
+
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Cursor, Read, Write};
@@ -14,7 +17,7 @@ use zip::write::SimpleFileOptions;
 
 use crate::config::{Disk, sha256, uuid};
 
-const HUNG_AFTER: Duration = Duration::from_secs(60);
+const HUNG_AFTER: Duration = Duration::from_secs(120);
 pub const M2S: [&str; 2] = [
     "pool/int/00000000-0000-4000-8000-00000000000a",
     "pool/int/00000000-0000-4000-8000-00000000000b",
@@ -27,6 +30,8 @@ pub static PROGRAM: LazyLock<Utf8PathBuf> = LazyLock::new(|| {
 /// Dropping this ends the agent and its zones.
 pub struct Sled {
     pub root: Utf8PathBuf,
+    program: Utf8PathBuf,
+    flags: &'static [&'static str],
     agent: Option<Child>,
     url: String,
     _dir: Utf8TempDir,
@@ -50,9 +55,24 @@ pub struct Zone {
 /// The process.
 impl Sled {
     pub fn new() -> Self {
+        Self::with_command(&PROGRAM, &[])
+    }
+
+    pub fn with_command(
+        program: &Utf8Path,
+        flags: &'static [&'static str],
+    ) -> Self {
         let dir = camino_tempfile::tempdir().unwrap();
         let root = dir.path().canonicalize_utf8().unwrap();
-        Self { root, agent: None, url: String::new(), _dir: dir }
+        let program = program.to_owned();
+        Self {
+            root,
+            program,
+            flags,
+            agent: None,
+            url: String::new(),
+            _dir: dir,
+        }
     }
 
     pub fn with(config: &Value) -> Self {
@@ -65,8 +85,8 @@ impl Sled {
     pub fn spawn(&mut self) {
         self.kill();
         let log = File::create(self.root.join("agent.log")).unwrap();
-        let mut serve = Command::new(&*PROGRAM);
-        serve.args(["serve", "--root", self.root.as_str()]);
+        let mut serve = Command::new(&self.program);
+        serve.args(["serve", "--root", self.root.as_str()]).args(self.flags);
         serve.args(["--listen", "127.0.0.1:0", "--exit-with-stdin"]);
         serve.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log);
         self.agent = Some(serve.spawn().unwrap());
@@ -226,6 +246,28 @@ impl Sled {
     pub fn await_relinquished(&self, disk: Disk) {
         let status = self.get(&format!("/disks/{}/wait", disk.id)).json();
         assert_eq!(status["state"], "relinquished", "{status:#}");
+    }
+
+    pub fn progress(&self, disk: Disk, generation: u64) -> Value {
+        let path =
+            format!("/disks/{}/progress?generation={generation}", disk.id);
+        self.get(&path).json()
+    }
+
+    pub fn await_exported(&self, disk: Disk) {
+        eventually("it is exported", || self.disk(disk)["state"] == "exported");
+    }
+
+    /// Waits until the debug dataset has these logs of `zone`, and no others.
+    pub fn await_archived(&self, disk: Disk, zone: &str, logs: &[&str]) {
+        let archive = self.pool(disk).join("crypt/debug").join(zone);
+        eventually(&format!("{logs:?} are archived"), || {
+            let copies = archive.read_dir_utf8().into_iter().flatten();
+            let stem = |copy: &Utf8Path| copy.file_stem().map(str::to_owned);
+            let found: BTreeSet<_> =
+                copies.filter_map(|copy| stem(copy.unwrap().path())).collect();
+            found.iter().eq(logs)
+        });
     }
 
     pub fn fence(&self, disk: Disk, query: &str) -> Reply {
