@@ -9,8 +9,9 @@ use std::io;
 use rustix::fs::{self, FileType};
 use rustix::io::Errno;
 
+use super::inspection::{Devices, Inspection};
 use super::scan::System;
-use super::targets::{Devices, Inspection, Target};
+use super::targets::Target;
 use super::unless_gone;
 use crate::count::ProcessUse;
 use crate::mounts::system::illumos_device;

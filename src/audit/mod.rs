@@ -6,8 +6,10 @@
 
 #[cfg(any(not(target_os = "linux"), test))]
 mod illumos;
+mod inspection;
 #[cfg(target_os = "linux")]
 mod linux;
+mod lookup;
 mod report;
 mod scan;
 mod targets;
