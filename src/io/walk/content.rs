@@ -111,6 +111,8 @@ pub(in crate::io) fn open_copy(
     at: Access<'_>,
     source: &Stat,
 ) -> Result<Opened, Fault> {
+    // A fence stops a copy, so do not empty a file that cannot be filled.
+    at.proceed()?;
     let mode = at.mode.unwrap_or(permission_bits(source.metadata.mode));
     let to = open_regular(at, OFlags::WRONLY | OFlags::CREATE, mode)?;
     if to.stat.id == source.id {

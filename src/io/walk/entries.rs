@@ -95,10 +95,12 @@ pub(crate) fn remove_dir(at: Access<'_>) -> Result<(), Fault> {
 
 pub(crate) fn rename(from: Access<'_>, to: &Permit) -> Result<(), Fault> {
     let (from_dir, from_name) = from.parent_of_entry()?;
+    // The kernel too finds both directories before it looks for the source.
+    let to_dir = from.with(to, |to| Ok(to.parent_of_entry()?.0))?;
+    let to_name = to.location.file_name().ok_or(ErrorKind::DatasetRoot)?;
     let source = require_same_mount(from.settled_stat(&from_dir, from_name)?)?;
     refuse_torn(from, &source)?;
     from.with(to, |to| {
-        let (to_dir, to_name) = to.parent_of_entry()?;
         let replaced = to.settled_stat(&to_dir, to_name);
         if_exists(replaced.and_then(require_same_mount))?;
         let renamed =
