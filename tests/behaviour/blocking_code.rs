@@ -121,7 +121,7 @@ async fn an_abandoned_closure_holds_the_disk_until_it_ends() -> TestResult {
     let release = rig.expunge().await;
     assert_eq!(held_by(&release), ["test: lease"]);
     unpark.send(())?;
-    proof(&release).await;
+    drop(proof(&release).await);
     assert_eq!(rig.real("file"), "late");
     Ok(())
 }
@@ -173,4 +173,20 @@ async fn a_blocking_file_has_no_buffer() -> TestResult {
     };
     check(&mut std::fs::File::open(&real)?)?;
     check(&mut path(&lease, "file").blocking().open()?)
+}
+
+#[tokio::test]
+async fn a_file_changes_mode_at_its_position() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let mut file = path(&lease, "file").create().await?;
+    file.write_all(b"async ").await?;
+    let mut file = file.into_blocking();
+    file.write_all(b"blocking")?;
+    assert_eq!(rig.real("file"), "async blocking");
+
+    let mut file = path(&lease, "file").open().await?.into_owned()?;
+    file.read_exact(&mut [0; 6]).await?;
+    assert_eq!(std::io::read_to_string(file.into_blocking())?, "blocking");
+    Ok(())
 }

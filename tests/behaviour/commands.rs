@@ -1,11 +1,11 @@
 //! Child processes that are given leased paths.
 
-use std::io::{Read, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
 use disk_lease::{ErrorKind, Holder};
 use futures::FutureExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::support::*;
 
@@ -28,10 +28,10 @@ async fn a_child_holds_each_of_its_disks_until_it_is_reaped() -> TestResult {
         matches!(holder, Holder::Command { pid, .. } if pid == Some(child_id))
     );
 
-    stdin.write_all(b"last words")?;
+    stdin.write_all(b"last words").await?;
     drop(stdin);
     for release in &releases {
-        proof(release).await;
+        drop(proof(release).await);
     }
     let out = rig.sled.dataset_dir(rig.other, DEBUG).join("out");
     assert_eq!(std::fs::read(out)?, b"last words");
@@ -78,7 +78,7 @@ async fn a_command_gets_zfs_names_an_environment_and_pipes() -> TestResult {
     let mut child =
         command.env("B", "b").stderr(Stdio::piped()).spawn().await?;
     let mut text = String::new();
-    child.stderr.take().unwrap().read_to_string(&mut text)?;
+    child.stderr.take().unwrap().read_to_string(&mut text).await?;
     assert_eq!(text, format!("{}/crypt/debug/new b\n", lease.disk().pool()));
     Ok(())
 }

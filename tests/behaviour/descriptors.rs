@@ -23,7 +23,7 @@ async fn a_dropped_file_is_closed_before_the_proof() -> TestResult {
         start_and_cancel(path(&lease, "file").open());
         lease.release();
 
-        proof(&rig.expunge().await).await;
+        drop(proof(&rig.expunge().await).await);
         assert_eq!(open_on_sled(&rig), 0);
         assert_eq!(names_in(&rig.dir), ["file"]);
         rig.sled.restore(rig.id).await;
@@ -60,7 +60,7 @@ async fn a_fence_closes_files_that_nobody_polls() -> TestResult {
     assert_eq!(open_on_sled(&rig), 30);
     let release = rig.expunge().await;
     release.fence();
-    proof(&release).await;
+    drop(proof(&release).await);
     assert_eq!(open_on_sled(&rig), 0);
     Ok(())
 }

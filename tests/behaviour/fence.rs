@@ -110,10 +110,10 @@ async fn accepted_operations_finish_and_long_ones_stop() -> TestResult {
     let mut write = path(&lease, "file").write("accepted");
     let (mut open, mut walk) = (path(&lease, "file").open(), tree.walk());
     let mut remove = tree.remove_dir_all();
-    start_and_cancel(&mut write);
-    start_and_cancel(&mut open);
-    start_and_cancel(&mut walk);
-    start_and_cancel(&mut remove);
+    start(&mut write);
+    start(&mut open);
+    start(&mut walk);
+    start(&mut remove);
     let release = rig.expunge().await;
     release.fence();
     let in_flight =

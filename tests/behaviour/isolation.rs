@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 
+use disk_lease::ErrorKind;
 use futures::future::try_join_all;
 use futures::{FutureExt, poll};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -44,7 +45,7 @@ async fn a_stalled_disk_delays_only_its_own_users() -> TestResult {
 
     drop((copies, stall));
     lease.release();
-    proof(&release).await;
+    drop(proof(&release).await);
     Ok(())
 }
 
@@ -67,29 +68,41 @@ async fn a_stalled_disk_accepts_only_so_many_bytes() -> TestResult {
 }
 
 #[tokio::test]
-async fn parked_closures_are_bounded_and_starve_no_io() -> TestResult {
+async fn parked_closures_delay_nothing_up_to_their_limit() -> TestResult {
+    const LIMIT: usize = 512;
     let rig = Rig::new().await;
     let (lease, other) = (rig.lease("test"), rig.lease_other());
     let started = Arc::new(AtomicUsize::new(0));
-    let (unparks, tasks): (Vec<_>, Vec<_>) = (0..600)
-        .map(|_| {
-            let ((unpark, parked), started) =
-                (mpsc::channel::<()>(), started.clone());
-            let task = lease.disk().spawn_blocking(move |_| {
-                started.fetch_add(1, Ordering::SeqCst);
-                _ = parked.recv();
-            });
-            (unpark, task)
-        })
-        .unzip();
-    until(|| started.load(Ordering::SeqCst) >= 64).await;
+    let park = || {
+        let ((unpark, parked), started) =
+            (mpsc::channel::<()>(), started.clone());
+        let task = lease.disk().spawn_blocking(move |_| {
+            started.fetch_add(1, Ordering::SeqCst);
+            _ = parked.recv();
+        });
+        (unpark, task)
+    };
+    let mut parked: Vec<_> = (1..LIMIT).map(|_| park()).collect();
+    // Each frees its place before its caller hears the result.
+    for _ in 0..20 {
+        assert_eq!(soon(lease.disk().spawn_blocking(|_| 7)).await?, 7);
+    }
+    parked.push(park());
+    until(|| started.load(Ordering::SeqCst) == LIMIT).await;
 
+    let refused = error(park().1.now_or_never().expect("a refusal at once"));
+    assert_eq!(refused.kind(), ErrorKind::TooManyClosures);
+    assert!(refused.to_string().contains("512"), "{refused}");
+    let lent = soon(path(&lease, "").with_real_path(|_| ())).await;
+    assert_eq!(kind(lent), ErrorKind::TooManyClosures);
     assert_io_works(&lease).await;
     assert_eq!(soon(other.disk().spawn_blocking(|_| 7)).await?, 7);
-    assert_eq!(started.load(Ordering::SeqCst), 64);
-    drop(unparks);
+
+    let tasks: Vec<_> =
+        parked.into_iter().map(|(_unpark, task)| task).collect();
     soon(try_join_all(tasks)).await?;
-    assert_eq!(started.load(Ordering::SeqCst), 600);
+    assert_eq!(started.load(Ordering::SeqCst), LIMIT);
+    assert_eq!(rig.holders(), ["test: lease"]);
     Ok(())
 }
 
@@ -107,7 +120,7 @@ fn a_saturated_tokio_blocking_pool_stops_nothing() -> TestResult {
         soon(lease.disk().spawn_blocking(|_| ())).await?;
         soon(lease.disk().command("true").output()).await?;
         lease.release();
-        proof(&rig.expunge().await).await;
+        drop(proof(&rig.expunge().await).await);
         assert!(!control.is_finished());
         Ok(())
     })
@@ -153,7 +166,7 @@ async fn a_slow_change_delays_only_what_depends_on_it() -> TestResult {
     let stall = rig.stall_files(vec![slow.create().await?]).await;
     start_and_cancel(slow.write("slow"));
     let mut sync = dir.sync_dir();
-    start_and_cancel(&mut sync);
+    start(&mut sync);
 
     soon(dir.tempfile()).await?;
     drop(soon(dir.join("staged")?.stage()).await?);
@@ -174,7 +187,7 @@ async fn an_operation_that_waits_its_turn_takes_no_thread() -> TestResult {
     let stall = rig.stall_files(vec![slow.create().await?]).await;
     start_and_cancel(slow.write("slow"));
     let mut waiting: Vec<_> = (0..100).map(|_| slow.metadata()).collect();
-    waiting.iter_mut().for_each(start_and_cancel);
+    waiting.iter_mut().for_each(start);
 
     assert_io_works(&lease).await;
     soon(lease.disk().dataset(ZONE)?.join("file")?.write("")).await?;

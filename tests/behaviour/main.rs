@@ -24,6 +24,7 @@ mod ordering;
 #[cfg(target_os = "linux")]
 mod process_groups;
 mod readoption;
+mod real_paths;
 mod recovery;
 mod runtime;
 mod support;

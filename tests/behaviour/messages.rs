@@ -56,12 +56,12 @@ async fn a_failed_lookup_does_not_repeat_a_path_on_a_disk() {
     let rig = Rig::new().await;
     let (consumer, other) = (rig.registry().consumer("a"), rig.lease_other());
     let mut errors = vec![
-        error(consumer.locate(rig.dir.with_file_name("unoffered"))),
-        error(consumer.locate(rig.dir.join(".."))),
-        error(other.disk().locate(&rig.dir)),
+        error(consumer.locate(rig.dir.with_file_name("unoffered")).await),
+        error(consumer.locate(rig.dir.join("..")).await),
+        error(other.disk().locate(&rig.dir).await),
     ];
     rig.expunge().await;
-    errors.push(error(consumer.locate(&rig.dir)));
+    errors.push(error(consumer.locate(&rig.dir).await));
     for error in errors {
         assert!(!error.to_string().contains("pool/ext"), "{error}");
     }

@@ -112,7 +112,7 @@ fn a_location_from_json_is_checked() -> TestResult {
         lease.disk().dataset(DEBUG)?.snapshot("s")?.join("a/b")?.location();
     let good = json!({
         "disk": id(1),
-        "pool": { "kind": "external", "id": id(1) },
+        "pool": format!("oxp_{}", id(1)),
         "dataset": "crypt/debug",
         "snapshot": "s",
         "path": "a/b",
@@ -138,7 +138,7 @@ async fn a_foreign_path_is_found_in_the_innermost_dataset() -> TestResult {
     let mut rig = Rig::new().await;
     let m2 = rig.sled.add_m2();
     let (consumer, lease) = (rig.registry().consumer("a"), rig.lease("a"));
-    rig.registry().offer_dataset(rig.id, DEBUG.child("inner")?)?;
+    rig.sled.create_dataset(rig.id, DEBUG.child("inner")?);
     let debug = lease.disk().dataset(DEBUG)?;
     for (real, expected) in [
         ("", debug.root()),
@@ -146,12 +146,15 @@ async fn a_foreign_path_is_found_in_the_innermost_dataset() -> TestResult {
         ("inner/file", debug.nested("inner")?.join("file")?),
         (".zfs/snapshot/s/a/b", debug.snapshot("s")?.join("a/b")?),
     ] {
-        assert_eq!(consumer.locate(rig.dir.join(real))?, expected.location());
-        assert_eq!(lease.disk().locate(rig.dir.join(real))?, expected);
+        assert_eq!(
+            consumer.locate(rig.dir.join(real)).await?,
+            expected.location()
+        );
+        assert_eq!(lease.disk().locate(rig.dir.join(real)).await?, expected);
     }
     let config = rig.sled.root().join(format!("pool/int/{m2}/config"));
     let expected = consumer.location(m2, DatasetName::CONFIG)?;
-    assert_eq!(consumer.locate(config)?, expected);
+    assert_eq!(consumer.locate(config).await?, expected);
     assert_eq!(expected.pool().to_string(), format!("oxi_{m2}"));
     Ok(())
 }
@@ -170,17 +173,17 @@ async fn a_lookup_tells_an_unmanaged_disk_from_no_disk() -> TestResult {
         (rig.dir.join("../zone"), ErrorKind::PathEscapes),
         (rig.dir.with_file_name("debugger"), ErrorKind::NotMounted),
     ] {
-        assert_eq!(kind(consumer.locate(&real)), expected, "{real}");
+        assert_eq!(kind(consumer.locate(&real).await), expected, "{real}");
     }
     let other = rig.sled.dataset_dir(rig.other, DEBUG);
-    assert_eq!(kind(lease.disk().locate(other)), ErrorKind::WrongDisk);
-    let up = lease.disk().locate(rig.dir.join("../zone"));
+    assert_eq!(kind(lease.disk().locate(other).await), ErrorKind::WrongDisk);
+    let up = lease.disk().locate(rig.dir.join("../zone")).await;
     assert_eq!(kind(up), ErrorKind::PathEscapes);
     assert_eq!(kind(consumer.location(id(9), DEBUG)), ErrorKind::UnknownDisk);
 
     rig.expunge().await;
-    assert_eq!(kind(consumer.locate(&rig.dir)), ErrorKind::UnmanagedDisk);
-    assert_eq!(lease.disk().locate(&rig.dir)?, path(&lease, ""));
+    assert_eq!(kind(consumer.locate(&rig.dir).await), ErrorKind::UnmanagedDisk);
+    assert_eq!(lease.disk().locate(&rig.dir).await?, path(&lease, ""));
     Ok(())
 }
 
@@ -211,12 +214,16 @@ fn a_zfs_name_is_found_on_a_managed_pool() -> TestResult {
 async fn the_ramdisk_has_only_what_it_offers() -> TestResult {
     let rig = Rig::new().await;
     let (consumer, root) = (rig.registry().consumer("a"), rig.sled.root());
+    rig.sled.pools().create("rpool/zone")?;
     rig.registry().adopt(DiskSpec::ramdisk())?;
     rig.registry().offer_dataset(DiskId::RAMDISK, DatasetName::RAMDISK_ZONE)?;
-    let zone = consumer.locate(root.join("zone/oxz_switch"))?;
+    let zone = consumer.locate(root.join("zone/oxz_switch")).await?;
     assert_eq!(zone.disk(), DiskId::RAMDISK);
     assert_eq!(zone.to_string(), "[rpool/zone] oxz_switch");
-    assert_eq!(kind(consumer.locate(root.join("var"))), ErrorKind::NotADisk);
+    assert_eq!(
+        kind(consumer.locate(root.join("var")).await),
+        ErrorKind::NotADisk
+    );
     Ok(())
 }
 
@@ -228,4 +235,35 @@ fn a_registry_needs_its_root() {
     let refused = Registry::new(&log, config).unwrap_err();
     assert_eq!(refused.kind(), IoKind::NotFound);
     assert!(refused.to_string().contains("no-such-root"));
+}
+
+#[tokio::test]
+async fn stems_and_extensions_are_stds() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    for name in ["a", "d.x/a", "d/a.log", "a.tar.gz", ".hidden", "a.", "é.é"]
+    {
+        let (ours, control) = (path(&lease, name), camino::Utf8Path::new(name));
+        assert_eq!(ours.extension(), control.extension());
+        assert_eq!(ours.file_stem(), control.file_stem());
+        assert_eq!(
+            ours.with_file_name("b")?.relative_path(),
+            control.with_file_name("b")
+        );
+        assert_eq!(
+            ours.with_extension("x.y")?.relative_path(),
+            control.with_extension("x.y")
+        );
+    }
+    let file = path(&lease, "d/a.log");
+    assert_eq!(file.with_extension("")?.relative_path(), "d/a");
+    for bad in [
+        file.with_file_name(".."),
+        file.with_file_name("/etc"),
+        file.with_extension("x/../.."),
+        file.with_extension("\0"),
+    ] {
+        assert_eq!(error(bad).io_kind(), IoKind::InvalidInput);
+    }
+    Ok(())
 }

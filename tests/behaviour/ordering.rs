@@ -45,7 +45,6 @@ async fn a_dropped_files_bytes_come_before_each_later_call() -> TestResult {
     Ok(())
 }
 
-/// The disk's threads are stopped, so only the later call can have written.
 #[tokio::test]
 async fn bytes_follow_their_file_through_renames_and_handles() -> TestResult {
     let rig = Rig::new().await;
@@ -54,24 +53,30 @@ async fn bytes_follow_their_file_through_renames_and_handles() -> TestResult {
     blocking("dir").create_dir()?;
     let mut first = path(&lease, "dir/a").append().await?;
     let mut second = path(&lease, "dir/a").append().await?;
-    let _stall = rig.stall().await;
 
+    let stall = rig.stall().await;
     first.write_all(b"1").await?;
     second.write_all(b"2").await?;
     first.write_all(b"3").await?;
     assert_eq!(rig.real("dir/a"), "");
+    stall.end_soon();
     blocking("dir/a").rename(&blocking("dir/b"))?;
     assert_eq!(rig.real("dir/b"), "123");
 
-    second.write_all(b"4").await?;
+    // The bytes are still queued when the next call begins.
+    let mut write_slowly = async |bytes| {
+        let stall = rig.stall().await;
+        first.write_all(bytes).await.unwrap();
+        stall.end_soon();
+    };
+    write_slowly(b"4").await;
     assert_eq!(blocking("dir/b").read()?, b"1234");
-
-    first.write_all(b"5").await?;
+    write_slowly(b"5").await;
     assert_eq!(blocking("dir/b").metadata()?.len(), 5);
-    first.write_all(b"6").await?;
+    write_slowly(b"6").await;
     let cat = lease.disk().blocking().command("cat");
     assert_eq!(cat.leased_arg(&blocking("dir/b")).output()?.stdout, b"123456");
-    first.write_all(b"7").await?;
+    write_slowly(b"7").await;
     std::io::Write::write_all(&mut blocking("dir/b").append()?, b"8")?;
     assert_eq!(rig.real("dir/b"), "12345678");
     Ok(())
@@ -133,7 +138,7 @@ async fn work_in_flight_is_named_and_ends_before_the_proof() -> TestResult {
         ["file committed", "file dropped", "test: released", "write cancelled"];
     assert_eq!(parts, expected);
     drop(stall);
-    proof(&release).await;
+    drop(proof(&release).await);
     let names = names_in(&rig.dir);
     assert_eq!(names, ["cancelled", "committed", "dropped"]);
     let contents: Vec<_> = names.iter().map(|name| rig.real(name)).collect();
@@ -148,7 +153,7 @@ async fn no_cancelled_write_lands_after_the_proof() -> TestResult {
         let (lease, text) = (rig.lease("test"), round.to_string());
         start_and_cancel(path(&lease, "file").write(&text));
         lease.release();
-        proof(&rig.expunge().await).await;
+        drop(proof(&rig.expunge().await).await);
         assert_eq!(rig.real("file"), text);
         rig.sled.restore(rig.id).await;
     }
@@ -173,29 +178,6 @@ async fn the_owner_can_await_all_accepted_work() -> TestResult {
     assert_eq!(names_in(&rig.dir), ["kept", "large"]);
     assert_eq!(rig.real("kept"), "kept");
     assert_eq!(rig.holders(), ["test: lease, file kept"]);
-    Ok(())
-}
-
-#[test]
-fn cleanup_needs_no_runtime() -> TestResult {
-    let runtime = tokio::runtime::Runtime::new()?;
-    let rig = runtime.block_on(Rig::new());
-    let lease = rig.lease("test");
-    let (file, staged, stall) = runtime.block_on(async {
-        let mut file = path(&lease, "file").create().await?;
-        let staged = path(&lease, "staged").stage().await?;
-        let stall = rig.stall().await;
-        file.write_all(b"accepted").await?;
-        anyhow::Ok((file, staged, stall))
-    })?;
-    let release = runtime.block_on(rig.expunge());
-    drop(runtime);
-
-    drop((file, staged, stall));
-    lease.release();
-    futures::executor::block_on(release.relinquished())?;
-    assert_eq!(names_in(&rig.dir), ["file"]);
-    assert_eq!(rig.real("file"), "accepted");
     Ok(())
 }
 
@@ -244,21 +226,25 @@ async fn an_open_that_a_fence_refuses_has_changed_nothing() -> TestResult {
     let rig = Rig::new().await;
     let lease = rig.lease("test");
     path(&lease, "old").write("old").await?;
+    path(&lease, "source").write("source").await?;
     let stall = rig.stall().await;
     let mut opens = [
         path(&lease, "old").create(),
         path(&lease, "new").create_new(),
         path(&lease, "log").append(),
     ];
-    opens.iter_mut().for_each(start_and_cancel);
+    opens.iter_mut().for_each(start);
+    let mut copy = path(&lease, "source").copy(&path(&lease, "old"));
+    start(&mut copy);
     let release = rig.expunge().await;
     release.fence();
     drop(stall);
     for open in opens {
         assert_eq!(kind(open.await), disk_lease::ErrorKind::Fenced);
     }
+    assert_eq!(kind(copy.await), disk_lease::ErrorKind::Fenced);
     drop(proof(&release).await);
-    assert_eq!(names_in(&rig.dir), ["old"]);
+    assert_eq!(names_in(&rig.dir), ["old", "source"]);
     assert_eq!(rig.real("old"), "old");
     Ok(())
 }

@@ -5,6 +5,7 @@ use std::future::pending;
 use std::time::Duration;
 
 use disk_lease::ReleaseError;
+use futures::executor::block_on;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::{Instant, sleep, timeout};
@@ -52,7 +53,7 @@ fn write_and_end(
 
 #[test]
 fn the_end_of_a_runtime_waits_for_accepted_bytes() -> TestResult {
-    let rig = futures::executor::block_on(Rig::new());
+    let rig = block_on(Rig::new());
     let (lease, bytes) = (rig.lease("test"), pattern(1_000_000));
     for fate in [Fate::Dropped, Fate::LeftInATask, Fate::OutlivesTheRuntime] {
         for runtime in runtimes().take(2) {
@@ -73,7 +74,7 @@ fn the_end_of_a_runtime_waits_for_accepted_bytes() -> TestResult {
 
 #[test]
 fn the_end_of_a_runtime_waits_for_cancelled_work() -> TestResult {
-    let rig = futures::executor::block_on(Rig::new());
+    let rig = block_on(Rig::new());
     let lease = rig.lease("test");
     for (round, runtime) in runtimes().take(20).enumerate() {
         let bytes = pattern(1_000_000 + round);
@@ -87,6 +88,60 @@ fn the_end_of_a_runtime_waits_for_cancelled_work() -> TestResult {
         assert_eq!(names_in(&rig.dir), ["file"]);
         assert!(fs::read(rig.dir.join("file"))? == bytes);
     }
+    Ok(())
+}
+
+#[test]
+fn the_end_of_a_runtime_waits_for_a_slow_disk() -> TestResult {
+    let rig = block_on(Rig::new());
+    let lease = rig.lease("test");
+    for runtime in runtimes().take(2) {
+        let mut file = block_on(path(&lease, "file").create())?;
+        let stall = block_on(rig.stall());
+        runtime.block_on(file.write_all(b"accepted"))?;
+        assert_eq!(rig.real("file"), "");
+        stall.end_soon();
+        drop(runtime);
+        assert_eq!(rig.real("file"), "accepted");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_runtime_that_is_told_not_to_wait_leaves_a_hung_disk() -> TestResult {
+    let rig = block_on(Rig::new());
+    let lease = rig.lease("test");
+    let mut file = block_on(path(&lease, "file").create())?;
+    let stall = block_on(rig.stall());
+    for runtime in runtimes().take(2) {
+        runtime.block_on(file.write_all(b"x"))?;
+        runtime.block_on(async { start_and_cancel(file.sync_all()) });
+        runtime.shutdown_background();
+    }
+    assert_eq!(rig.real("file"), "");
+    drop(stall);
+    block_on(file.close())?;
+    assert_eq!(rig.real("file"), "xx");
+    Ok(())
+}
+
+#[test]
+fn cleanup_needs_no_runtime() -> TestResult {
+    let runtime = Runtime::new()?;
+    let rig = runtime.block_on(Rig::new());
+    let lease = rig.lease("test");
+    let mut file = runtime.block_on(path(&lease, "file").create())?;
+    let staged = runtime.block_on(path(&lease, "staged").stage())?;
+    drop(runtime);
+
+    let stall = block_on(rig.stall());
+    let release = block_on(rig.expunge());
+    block_on(file.write_all(b"accepted"))?;
+    drop((file, staged, stall));
+    lease.release();
+    drop(block_on(release.relinquished())?);
+    assert_eq!(names_in(&rig.dir), ["file"]);
+    assert_eq!(rig.real("file"), "accepted");
     Ok(())
 }
 

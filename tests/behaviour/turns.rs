@@ -15,9 +15,9 @@ async fn waits_for<T>(
     earlier: impl Future,
     later: impl Future<Output = T>,
 ) -> T {
-    path(lease, "stuck").write("content").await.unwrap();
-    let file = path(lease, "stuck").open_read_write().await.unwrap();
-    let stall = rig.stall_files(vec![file]).await;
+    let stuck = path(lease, "stuck");
+    let stall = rig.stall_files(vec![stuck.create().await.unwrap()]).await;
+    start_and_cancel(stuck.write("content"));
     start_and_cancel(earlier);
     let mut later = pin!(later);
     for _ in 0..20 {

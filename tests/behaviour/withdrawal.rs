@@ -106,7 +106,7 @@ async fn an_open_in_flight_delays_the_proof_as_a_file() -> TestResult {
     let rig = Rig::new().await;
     let lease = rig.lease("test");
     let (mut create, stall) = (path(&lease, "a").create(), rig.stall().await);
-    start_and_cancel(&mut create);
+    start(&mut create);
     let withdrawal = withdraw(&rig, DEBUG);
     assert_eq!(used_by(&withdrawal), ["test: lease, create a"]);
     drop(stall);

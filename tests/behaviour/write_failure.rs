@@ -24,7 +24,7 @@ async fn a_dropped_files_failure_is_logged_and_ends_its_writes() -> TestResult {
     healthy.close().await?;
     lease.release();
 
-    proof(&rig.expunge().await).await;
+    drop(proof(&rig.expunge().await).await);
     assert_eq!(rig.real("file"), "before!");
     let mut logged = rig.log.find("accepted bytes were not written");
     logged.retain(|entry| entry.values["error"].contains(&place));
@@ -58,10 +58,12 @@ async fn a_cancelled_copy_or_command_logs_its_failure() -> TestResult {
     let lease = rig.lease("test");
     let (from, to) = (path(&lease, "from"), path(&lease, "missing/to"));
     from.write("bytes").await?;
+    // A copy's caller is also told the path that was not at fault.
     let is_logged = |error: disk_lease::Error| {
-        let (log, error) = (&rig.log, error.to_string());
+        let (log, heard) = (&rig.log, error.to_string());
         move || {
-            log.entries().iter().any(|e| e.values.get("error") == Some(&error))
+            let logged = log.find("an abandoned operation failed");
+            logged.iter().any(|entry| heard.ends_with(&entry.values["error"]))
         }
     };
 

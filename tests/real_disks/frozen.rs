@@ -87,13 +87,13 @@ async fn ten_thousand_waiting_operations_stall_nothing_else() {
     until("tokio's threads hang", || hung() >= 512).await;
     let write = tokio::fs::write(debug_dir(&sled, healthy).join("file"), "x");
     let control = timeout(Duration::from_secs(1), write).await;
+    assert!(control.is_err(), "tokio::fs could still use the healthy disk");
     report(format!(
         "{WRITES} writes waiting on {threads} threads; healthy disk \
          {healthy_io:.1?}, inventory {inventory_took:.1?}, slowest 1 ms timer \
          {slowest_tick:.1?}, proof {drained:.1?} after the thaw; tokio::fs: {} \
-         threads, healthy disk {}",
+         threads, healthy disk stalled",
         Usage::now().threads - threads_before,
-        if control.is_ok() { "usable" } else { "stalled" },
     ));
 }
 

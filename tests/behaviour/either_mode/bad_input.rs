@@ -39,7 +39,6 @@ macro_rules! errors_as_a_directory {
             error(io!($path.sync_dir())),
             error(io!($path.tempfile())),
             error(io!($path.sweep_staged())),
-            error(io!($path.remove_dir_all())),
         ]
     };
 }
@@ -54,6 +53,9 @@ macro_rules! errors_as_an_entry {
             error(io!($path.create_dir())),
             error(io!($path.remove_file())),
             error(io!($path.remove_dir())),
+            error(io!($path.remove_dir_all())),
+            error(io!($path.read_link())),
+            error(io!($path.set_permissions(0o777))),
             error(io!($path.rename(&$good))),
             error(io!($good.rename(&$path))),
             error(io!($path
@@ -94,7 +96,7 @@ async fn a_symlink_is_never_followed() -> TestResult {
     assert_all(&errors_as_a_directory!(dir), ErrorKind::Symlink);
     assert_all(&errors_as_an_entry!(through, good), ErrorKind::Symlink);
     let nested = root.disk().dataset(DEBUG)?.nested("dir")?.join("file")?;
-    assert_eq!(kind(io!(nested.read())), ErrorKind::Symlink);
+    assert_eq!(kind(io!(nested.read())), ErrorKind::NotMounted);
     assert_eq!(names_in(&rig.dir), ["broken", "dir", "file", "good"]);
 
     io!(root.join("file")?.remove_file())?;
@@ -139,13 +141,18 @@ async fn a_fifo_a_socket_and_a_directory_are_not_files() -> TestResult {
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_device_is_not_a_file() -> TestResult {
-    let rig = Rig::with(|config| config.audit = Audit::Off).await;
-    let (id, dev) = (rig.id, disk_lease::DatasetName::new("link/dev")?);
-    let pool = rig.dir.ancestors().nth(2).unwrap();
-    symlink("/", pool.join("link"))?;
-    rig.registry().offer_dataset(id, dev.clone())?;
-    let lease = rig.lease("test");
-    let null = disk(&lease).dataset(dev)?.join("null")?;
+    use disk_lease::{DatasetName, DiskId, DiskSpec, Registry, RegistryConfig};
+    let config = RegistryConfig {
+        root: "/dev".into(),
+        audit: Audit::Off,
+        ..Default::default()
+    };
+    let log = slog::Logger::root(slog::Discard, slog::o!());
+    let (registry, _recovery) = Registry::new(&log, config)?;
+    registry.adopt(DiskSpec::ramdisk())?;
+    registry.offer_dataset(DiskId::RAMDISK, DatasetName::GLOBAL_ZONE)?;
+    let lease = registry.consumer("test").lease(DiskId::RAMDISK)?;
+    let null = disk(&lease).dataset(DatasetName::GLOBAL_ZONE)?.join("null")?;
 
     // A container may mount each device singly.
     let expected = match io!(null.metadata())?.file_type() {
@@ -181,7 +188,7 @@ async fn a_rename_stays_in_its_dataset() -> TestResult {
     set_up!(rig, root);
     let (file, other) = (root.join("file")?, rig.lease_other());
     io!(file.write("bytes"))?;
-    fs::create_dir(rig.dir.join("nested"))?;
+    rig.sled.create_dataset(rig.id, DEBUG.child("nested")?);
     for dataset in [
         root.disk().dataset(ZONE)?,
         root.disk().dataset(DEBUG.child("nested")?)?,

@@ -1,6 +1,6 @@
 //! Open files.
 
-use std::io::{ErrorKind as IoKind, SeekFrom};
+use std::io::{ErrorKind as IoKind, IoSlice, SeekFrom};
 
 use disk_lease::ErrorKind;
 
@@ -152,5 +152,66 @@ async fn a_failed_write_stays_failed() -> TestResult {
     }
     assert_eq!(rig.real("file"), "good");
     assert_eq!(rig.holders(), ["test: lease"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_new_length_comes_after_accepted_bytes_and_keeps_the_position()
+-> TestResult {
+    set_up!(rig, root);
+    let (path, mut text) = (root.join("file")?, String::new());
+    let mut file = io!(path.create())?;
+    io!(file.write_all(b"abcdef"))?;
+    let mut reader = io!(path.open())?;
+    io!(reader.read_exact(&mut [0]))?;
+
+    io!(file.set_len(2))?;
+    io!(file.write_all(b"g"))?;
+    io!(file.set_len(8))?;
+    assert_eq!(rig.real("file"), "ab\0\0\0\0g\0");
+    io!(reader.read_to_string(&mut text))?;
+    assert_eq!(text, "b\0\0\0\0g\0");
+
+    let control = std::fs::File::create(rig.dir.join("control"))?;
+    let refused = control.set_len(u64::MAX).unwrap_err().kind();
+    assert_eq!(error(io!(file.set_len(u64::MAX))).io_kind(), refused);
+    io!(file.close())?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn any_file_can_be_synced_with_all_that_was_accepted() -> TestResult {
+    set_up!(rig, root);
+    let path = root.join("file")?;
+    let (mut writer, reader) = (io!(path.create())?, io!(path.open())?);
+    io!(writer.write_all(b"1"))?;
+    io!(writer.sync_data())?;
+    assert_eq!(rig.real("file"), "1");
+    io!(writer.write_all(b"2"))?;
+    io!(reader.sync_all())?;
+    assert_eq!(rig.real("file"), "12");
+    io!(writer.write_all(b"3"))?;
+    io!(reader.into_owned()?.sync_data())?;
+    assert_eq!(rig.real("file"), "123");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_vectored_write_takes_every_slice() -> TestResult {
+    set_up!(rig, root);
+    let bytes = pattern(200_000);
+    let slices = [&[], &bytes[..3], &[], &bytes[3..70_000], &bytes[70_000..]];
+    let slices = slices.map(IoSlice::new);
+    let mut control = std::fs::File::create(rig.dir.join("control"))?;
+    let taken = std::io::Write::write_vectored(&mut control, &slices)?;
+    assert_eq!(taken, bytes.len());
+
+    let path = root.join("file")?;
+    for mut file in [io!(path.create())?, io!(path.append())?] {
+        assert_eq!(io!(file.write_vectored(&slices))?, taken);
+        assert_eq!(io!(file.write_vectored(&[]))?, 0);
+        assert_eq!(io!(file.stream_position())?, io!(path.metadata())?.len());
+    }
+    assert!(io!(path.read())? == bytes.repeat(2));
     Ok(())
 }

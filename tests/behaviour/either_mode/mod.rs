@@ -16,6 +16,7 @@ mod attributes;
 mod bad_input;
 mod files;
 mod freshness;
+mod links;
 mod paths;
 mod staging;
 mod trees;

@@ -177,7 +177,9 @@ async fn a_nested_dataset_is_entered_by_name() -> TestResult {
     assert_eq!(nested.name().as_str(), "crypt/debug/outer/inner");
     let file = nested.join("file")?;
     assert_eq!(kind(io!(file.write("x"))), ErrorKind::NotMounted);
-    fs::create_dir_all(rig.dir.join("outer/inner"))?;
+    for name in ["outer", "outer/inner"] {
+        rig.sled.create_dataset(rig.id, DEBUG.child(name)?);
+    }
     io!(file.write("nested"))?;
     assert_eq!(rig.real("outer/inner/file"), "nested");
     assert_eq!(file.parent().unwrap().parent(), None);
@@ -206,6 +208,7 @@ async fn a_snapshot_is_read_and_never_changed() -> TestResult {
         error(io!(old.open_read_write())),
         error(io!(old.stage())),
         error(io!(old.remove_file())),
+        error(io!(old.set_permissions(0o600))),
         error(io!(old.rename(&snapshot.join("new")?))),
         error(io!(live.copy(&old))),
         error(io!(snapshot.tempfile())),
@@ -217,7 +220,7 @@ async fn a_snapshot_is_read_and_never_changed() -> TestResult {
     assert_eq!(names_in(&real), ["file"]);
     assert_eq!(io!(old.read())?, b"then");
     let missing = debug.snapshot("weekly")?;
-    assert_eq!(kind(io!(missing.read_dir())), ErrorKind::NotFound);
+    assert_eq!(kind(io!(missing.read_dir())), ErrorKind::NotMounted);
     Ok(())
 }
 

@@ -125,6 +125,13 @@ pub fn pattern(len: usize) -> Vec<u8> {
     bytes
 }
 
+/// Polls an operation once, and checks that it has to wait.
+#[track_caller]
+pub fn start(operation: &mut (impl Future + Unpin)) {
+    let outcome = tokio::task::coop::unconstrained(operation).now_or_never();
+    assert!(outcome.is_none(), "it did not wait");
+}
+
 /// Polls an operation once, which starts it, and then drops it.
 pub fn start_and_cancel(operation: impl Future) {
     drop(tokio::task::coop::unconstrained(operation).now_or_never());

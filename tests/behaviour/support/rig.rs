@@ -90,14 +90,25 @@ impl Rig {
     /// Stalls only these files, and whatever then needs their content.
     pub async fn stall_files(
         &self,
-        files: Vec<LeasedFile<'_, Writable>>,
+        mut files: Vec<LeasedFile<'_, Writable>>,
     ) -> Stall {
         self.log.park_errors(true);
-        for mut file in files {
+        // None is dropped yet, since later writes may wait for a close.
+        for file in &mut files {
             file.seek(NO_ROOM).await.unwrap();
             file.write_all(b"no room").await.unwrap();
         }
         Stall(self.log.clone())
+    }
+}
+
+impl Stall {
+    /// Ends the stall from another thread, once this one has had time to block.
+    pub fn end_soon(self) {
+        std::thread::spawn(move || {
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            drop(self);
+        });
     }
 }
 

@@ -3,7 +3,8 @@
 //!
 //! One difference is allowed, which a `BufReader` has too. After an outsider's
 //! write or a cancelled operation, an async file may give bytes that it had
-//! already read ahead, until it seeks or reaches the end.
+//! already read ahead, until it seeks or reaches the end. And as in tokio, a
+//! cancelled read that is tried again may answer as of when it began.
 
 mod pair;
 mod steps;
@@ -117,6 +118,10 @@ impl World<'_> {
                     let inode = Some(pair.inode());
                     self.pairs_on(inode).for_each(Pair::require_fresh_bytes);
                 }
+            }
+            Step::SwitchMode(slot) => {
+                self.pairs[slot] =
+                    self.pairs[slot].take().map(Pair::switch_mode);
             }
             Step::Close(slot, how) => {
                 if let Some(pair) = self.pairs[slot].take() {

@@ -1,7 +1,7 @@
 //! One of our open files, beside std's on the control file.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, IoSlice, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 use anyhow::{Result, ensure};
@@ -32,11 +32,13 @@ pub struct Pair {
     /// The earlier contents of the file that our buffer may still show. `None`
     /// when nothing can have been read ahead.
     buffered: Option<Vec<Vec<u8>>>,
+    /// A read was cancelled. As in tokio, the next is that read again.
+    is_reading: bool,
 }
 
 impl Pair {
     pub fn new(ours: Handle, theirs: File) -> Self {
-        Self { ours, theirs, buffered: None }
+        Self { ours, theirs, buffered: None, is_reading: false }
     }
 
     pub fn inode(&self) -> u64 {
@@ -52,6 +54,14 @@ impl Pair {
     /// Call after a change that the next read must see.
     pub fn require_fresh_bytes(&mut self) {
         self.buffered = None;
+    }
+
+    pub fn switch_mode(self) -> Self {
+        let ours = match self.ours {
+            Handle::Async(file) => Handle::Blocking(file.into_blocking()),
+            Handle::Blocking(file) => Handle::Async(file.into_async()),
+        };
+        Self::new(ours, self.theirs)
     }
 
     pub async fn flush(&mut self) -> io::Result<()> {
@@ -87,7 +97,7 @@ impl Pair {
             }
             (FileStep::Seek(to), ours) => {
                 if agree(call!(ours, seek(to)), self.theirs.seek(to))? {
-                    self.require_fresh_bytes();
+                    (self.buffered, self.is_reading) = (None, false);
                 }
             }
             (FileStep::Flush, _) => self.flush().await?,
@@ -95,11 +105,26 @@ impl Pair {
                 let len = call!(ours, metadata()).map(|found| found.len());
                 agree(len, self.theirs.metadata().map(|found| found.len()))?;
             }
+            (FileStep::SetLen(len), ours) => {
+                let len = len as u64;
+                return agree(
+                    call!(ours, set_len(len)),
+                    self.theirs.set_len(len),
+                );
+            }
+            (FileStep::WriteVectored(first, second), ours) => {
+                let slices =
+                    [&noise[..first], &noise[1..][..second]].map(IoSlice::new);
+                let count = call!(ours, write_vectored(&slices));
+                return agree(count, self.theirs.write_vectored(&slices));
+            }
+            (FileStep::CancelRead(_), _) if self.is_reading => {}
             (FileStep::CancelRead(len), Handle::Async(file)) => {
                 let mut bytes = vec![0; len];
                 self.buffered.get_or_insert_default();
-                if let Some(count) = poll_once(file.read(&mut bytes)) {
-                    self.check_read(&bytes[..count?])?;
+                match poll_once(file.read(&mut bytes)) {
+                    Some(count) => self.check_read(&bytes[..count?])?,
+                    None => self.is_reading = true,
                 }
             }
             (FileStep::CancelWrite(len), Handle::Async(file)) => {
@@ -138,9 +163,14 @@ impl Pair {
     /// Checks what one read gave, and moves std's file past it.
     fn check_read(&mut self, got: &[u8]) -> Result<()> {
         let start = self.theirs.stream_position()?;
+        let began_before_a_change = std::mem::take(&mut self.is_reading)
+            && self.buffered.as_ref().is_some_and(|old| !old.is_empty());
         if got.is_empty() {
             let len = self.theirs.metadata()?.len();
-            ensure!(start >= len, "the end came at {start} of {len} bytes");
+            ensure!(
+                start >= len || began_before_a_change,
+                "the end came at {start} of {len} bytes"
+            );
             self.require_fresh_bytes();
             return Ok(());
         }

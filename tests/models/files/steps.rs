@@ -20,6 +20,7 @@ pub enum Step {
     /// Drops the file that was in the slot.
     Open(Slot, Name, Open, Mode),
     File(Slot, FileStep),
+    SwitchMode(Slot),
     Close(Slot, Ending),
     Path(Name, PathStep, Run),
     Outsider(Name, Outsider),
@@ -46,6 +47,8 @@ pub enum FileStep {
     Seek(SeekFrom),
     Flush,
     Metadata,
+    SetLen(usize),
+    WriteVectored(usize, usize),
     CancelRead(usize),
     CancelWrite(usize),
     CancelFlush,
@@ -129,6 +132,8 @@ fn file_step() -> impl Strategy<Value = FileStep> {
         5 => seek().prop_map(Seek),
         1 => Just(Flush),
         1 => Just(Metadata),
+        1 => len().prop_map(|len| SetLen(len - 1)),
+        1 => (len(), len()).prop_map(|(a, b)| WriteVectored(a, b)),
         2 => len().prop_map(CancelRead),
         1 => len().prop_map(CancelWrite),
         1 => Just(CancelFlush),
@@ -182,6 +187,7 @@ pub fn sequence() -> impl Strategy<Value = Vec<Step>> {
     let step = prop_oneof![
         3 => open(),
         24 => (0..SLOTS, file_step()).prop_map(|(n, step)| Step::File(n, step)),
+        1 => (0..SLOTS).prop_map(Step::SwitchMode),
         1 => (0..SLOTS, ending).prop_map(|(n, how)| Step::Close(n, how)),
         6 => (name(), path_step())
             .prop_map(|(name, (step, run))| Step::Path(name, step, run)),
