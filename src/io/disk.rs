@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use super::file::Inodes;
 use super::sched::Turns;
+use super::walk::Shortcuts;
 use super::{Job, Order, Runner};
 use crate::count::Gate;
 use crate::mounts::Mounts;
@@ -30,6 +31,7 @@ pub(crate) struct Disk {
     pub(crate) closure_slots: Arc<Semaphore>,
     pub(super) turns: Arc<Turns>,
     pub(super) inodes: Inodes,
+    pub(super) shortcuts: Shortcuts,
     /// Tells this adoption's staged files from those that a crash left.
     pub(super) staging_id: Uuid,
 }
@@ -53,6 +55,7 @@ impl Disk {
             closure_slots: Arc::new(Semaphore::new(MAX_CLOSURES)),
             turns: Turns::new(),
             inodes: Inodes::default(),
+            shortcuts: Shortcuts::default(),
             staging_id: Uuid::new_v4(),
         }
     }
@@ -77,6 +80,7 @@ impl Disk {
     pub(crate) fn retire(&self) {
         self.turns.retire();
         self.closures.retire();
+        self.shortcuts.clear();
         self.gate.shrink();
     }
 }

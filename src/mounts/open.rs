@@ -25,9 +25,11 @@ const EXPIRY_POLL: Duration = Duration::from_millis(2);
 pub(crate) struct Root {
     pub(crate) fd: OwnedFd,
     pub(crate) stat: Stat,
-    /// Directories that count as mount points, if the table is simulated.
-    pub(crate) boundaries: Option<Arc<BTreeSet<FileId>>>,
+    pub(crate) boundaries: Boundaries,
 }
+
+/// Directories that count as mount points, if the table is simulated.
+pub(crate) type Boundaries = Option<Arc<BTreeSet<FileId>>>;
 
 /// A directory that was found to be a dataset's root.
 pub(super) struct Verified {
@@ -45,11 +47,15 @@ impl Mounts {
         if let Some(name) = location.snapshot() {
             root = self.open_snapshot(&root, name, location)?;
         }
-        #[cfg(feature = "testing")]
-        if let Source::Simulated(simulated) = &self.source {
-            root.boundaries = Some(simulated.boundaries());
+        Ok(Root { boundaries: self.boundaries(), ..root })
+    }
+
+    pub(crate) fn boundaries(&self) -> Boundaries {
+        match &self.source {
+            #[cfg(feature = "testing")]
+            Source::Simulated(simulated) => Some(simulated.boundaries()),
+            _ => None,
         }
-        Ok(root)
     }
 
     fn open_dataset(&self, location: &Location) -> Result<Root, Fault> {

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use disk_lease::Audit;
 use rustix::io::Errno;
 
-use crate::run::run;
 use crate::process::report;
 use crate::rounds::{Ending, Mounts, Rounds};
+use crate::run::run;
 use crate::sled::{self, mount_debug, nested};
 use crate::volume::Volume;
 

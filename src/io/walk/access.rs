@@ -99,11 +99,20 @@ impl<'a> Access<'a> {
         other.run(self.turn, work).map_err(Fault::Complete)
     }
 
-    /// A directory of the dataset. Its root is opened afresh each time, so that
-    /// an idle dataset can be unmounted (invariant 4).
-    pub(super) fn walk(self, path: &str) -> Result<Dir, Fault> {
-        let root = Dir::from(self.disk.mounts.open(&self.location)?);
-        path.split_terminator('/').try_fold(root, |dir, name| dir.enter(name))
+    /// A directory of the dataset. It is opened afresh each time, so that an
+    /// idle dataset can be unmounted (invariant 4).
+    pub(super) fn walk(self, to: &Location) -> Result<Dir, Fault> {
+        let Disk { mounts, shortcuts, .. } = &*self.disk;
+        if to.file_name().is_none() {
+            return Ok(mounts.open(to)?.into());
+        } else if let Some(dir) = shortcuts.follow(mounts, to) {
+            return Ok(dir);
+        }
+        let root = Dir::from(mounts.open(to)?);
+        let mut names = to.relative_path().split('/');
+        let dir = names.try_fold(root, |dir, name| dir.enter(name))?;
+        shortcuts.remember(mounts, to.clone(), &dir);
+        Ok(dir)
     }
 
     /// The location's directory and its name there. The root is `.` in itself.
@@ -115,9 +124,8 @@ impl<'a> Access<'a> {
         self,
         path: &Location,
     ) -> Result<(Dir, &str), Fault> {
-        let path = path.relative_path();
-        let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
-        Ok((self.walk(parent)?, if name.is_empty() { "." } else { name }))
+        let dir = self.walk(path.parent().as_ref().unwrap_or(path))?;
+        Ok((dir, path.file_name().unwrap_or(".")))
     }
 
     /// Like `parent`, for a change.

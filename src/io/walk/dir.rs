@@ -1,19 +1,17 @@
 //! One step of a walk that follows no symlink and crosses no mount
 //! (invariant 5).
 
-use std::collections::BTreeSet;
 use std::ffi::CStr;
 use std::fs::File;
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
 
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::path::Arg;
 
 use super::Access;
-use crate::mounts::Root;
-use crate::mounts::stat::{FileId, SEARCH, Stat};
+use crate::mounts::stat::{SEARCH, Stat};
+use crate::mounts::{Boundaries, Root};
 use crate::names::{ErrorKind, Fault, FileType};
 
 const NAMES_PER_FENCE_CHECK: usize = 64;
@@ -22,8 +20,7 @@ const NO_FOLLOW: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
 pub(super) struct Dir {
     pub(super) fd: OwnedFd,
     pub(super) stat: Stat,
-    /// Directories that stand for mount points on a test's sled.
-    boundaries: Option<Arc<BTreeSet<FileId>>>,
+    pub(super) boundaries: Boundaries,
 }
 
 impl From<Root> for Dir {

@@ -33,7 +33,7 @@ pub(crate) fn create_dir_all(at: Access<'_>) -> Result<(), Fault> {
     at.require_live()?;
     let mut names =
         at.location.relative_path().split_terminator('/').peekable();
-    let mut dir = at.walk("")?;
+    let mut dir = at.walk(&at.location.dataset_root())?;
     while let Some(name) = names.next() {
         match if_exists(dir.stat(name))? {
             None => {

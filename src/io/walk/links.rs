@@ -21,12 +21,12 @@ pub(crate) fn canonicalize(at: Access<'_>) -> Result<Location, Fault> {
         path.rsplit('/').map(str::to_owned).collect()
     };
     let root = at.location.dataset_root();
-    let (mut reached, mut dir) = (root.clone(), at.walk("")?);
+    let (mut reached, mut dir) = (root.clone(), at.walk(&root)?);
     let (mut ahead, mut links) = (reversed(at.location.relative_path()), 0);
     while let Some(name) = ahead.pop() {
         if name == ".." {
             reached = reached.parent().ok_or(ErrorKind::PathEscapes)?;
-            dir = at.walk(reached.relative_path())?;
+            dir = at.walk(&reached)?;
             continue;
         } else if name.is_empty() || name == "." {
             continue;
@@ -48,7 +48,7 @@ pub(crate) fn canonicalize(at: Access<'_>) -> Result<Location, Fault> {
         if target.is_absolute() {
             let inside = target.strip_prefix(at.disk.mounts.real_path(&root));
             relative = inside.map_err(|_| ErrorKind::PathEscapes)?;
-            (reached, dir) = (root.clone(), at.walk("")?);
+            (reached, dir) = (root.clone(), at.walk(&root)?);
         }
         ahead.extend(reversed(relative.as_str()));
     }

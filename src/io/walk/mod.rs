@@ -5,7 +5,9 @@ pub(crate) mod content;
 mod dir;
 pub(crate) mod entries;
 pub(crate) mod links;
+mod shortcuts;
 pub(crate) mod staging;
 pub(crate) mod tree;
 
 pub(crate) use access::{Access, Permit};
+pub(super) use shortcuts::Shortcuts;

@@ -96,7 +96,7 @@ fn keep_owner(
 
 pub(crate) fn tempfile(at: Access<'_>) -> Result<FileHandle, Fault> {
     at.require_live()?;
-    let dir = at.walk(at.location.relative_path())?;
+    let dir = at.walk(&at.location)?;
     let (file, stat, name) = create_temporary(at, &dir, PRIVATE)?;
     fs::unlinkat(&dir.fd, &name, AtFlags::empty())?;
     OpenFile::register(&at, file, &stat, Naming::Anonymous)
