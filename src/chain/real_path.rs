@@ -162,7 +162,7 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
             let mut holds = Vec::new();
             for (pool, name) in at.disk.mounts.datasets_below(&path)? {
                 let disk = match pool == at.location.pool() {
-                    true if name.is_within(at.location.dataset()) => continue,
+                    true if Hold::covers(&at.location, &name) => continue,
                     true => Some(at.disk.clone()),
                     false => (at.disk.neighbours)(pool),
                 };

@@ -7,7 +7,7 @@ use super::datasets::Cover;
 use super::gate::Phase;
 use super::holder::External;
 use super::{Gate, HolderId, Origin};
-use crate::names::{ErrorKind, Location};
+use crate::names::{DatasetName, ErrorKind, Location};
 
 /// What a [`Hold`] stands for.
 #[derive(Clone)]
@@ -70,6 +70,11 @@ impl Hold {
         let id =
             count.insert(origin, Some(External { what, pid: None, covers }));
         Ok(Self { gate: gate.clone(), id })
+    }
+
+    /// Whether a command or real path at `place` holds `dataset` by its name.
+    pub(crate) fn covers(place: &Location, dataset: &DatasetName) -> bool {
+        Cover::new(place, true).delays(dataset)
     }
 
     /// Tells inventory which process a command has become.

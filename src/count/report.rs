@@ -108,8 +108,6 @@ pub enum ProcessUse {
     Program,
     /// It has a file there mapped.
     Mapping,
-    /// Some other use, such as a lock.
-    Other,
 }
 
 impl Holder {
@@ -278,7 +276,6 @@ impl fmt::Display for ProcessUse {
             Self::RootDirectory => "root directory",
             Self::Program => "running program",
             Self::Mapping => "mapped file",
-            Self::Other => "other use",
         })
     }
 }

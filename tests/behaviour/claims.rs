@@ -18,15 +18,13 @@ async fn a_claim_gives_the_real_path_of_what_need_not_exist() -> TestResult {
         (debug.nested("x")?.claim("c")?, "x", "/x"),
         (debug.snapshot("s")?.claim("d")?, ".zfs/snapshot/s", "@s"),
     ] {
-        assert_eq!(claim.path()?, rig.dir.join(real));
+        let claim = claim.begin();
+        assert_eq!(claim.path(), rig.dir.join(real));
         assert_eq!(claim.zfs_name(), format!("{pool}/crypt/debug{zfs}"));
     }
-    let zvol = lease.disk().claim_volume("e", DatasetName::new("vol")?)?;
-    assert_eq!(zvol.zfs_name(), format!("{pool}/vol"));
-    assert_eq!(kind(zvol.path()), ErrorKind::NoPath);
     let zvol =
-        rig.registry().consumer("a").claim_volume("f", &zvol.location())?;
-    assert_eq!(kind(zvol.path()), ErrorKind::NoPath);
+        lease.disk().claim_volume("e", DatasetName::new("vol")?)?.begin();
+    assert_eq!(zvol.zfs_name(), format!("{pool}/vol"));
     assert!(names_in(&rig.dir).is_empty());
     Ok(())
 }
@@ -35,9 +33,9 @@ async fn a_claim_gives_the_real_path_of_what_need_not_exist() -> TestResult {
 async fn a_claim_outlasts_its_handle_and_a_panic() -> TestResult {
     let rig = Rig::new().await;
     let lease = rig.lease("zones");
-    drop(path(&lease, "a").claim("dropped")?);
+    drop(path(&lease, "a").claim("dropped")?.begin());
     let panicked = std::thread::spawn(move || {
-        let _claim = path(&lease, "b").claim("panicked").unwrap();
+        let _claim = path(&lease, "b").claim("panicked").unwrap().begin();
         std::panic::resume_unwind(Box::new(()))
     });
     assert!(panicked.join().is_err());
@@ -57,30 +55,143 @@ async fn a_claim_outlasts_its_handle_and_a_panic() -> TestResult {
 }
 
 #[test]
-fn a_key_names_one_claim_for_each_consumer_and_disk() -> TestResult {
+fn a_claim_is_named_by_its_consumer_key_and_first_part() -> TestResult {
     let owner = Owner::managing(&[1, 2]);
-    let (first, again) = (owner.claim(1, "key")?, owner.claim(1, "key")?);
-    let location = first.location();
-    owner.claim(2, "key")?;
+    let location = owner.claim(1, "key")?.location();
+    _ = (
+        owner.claim(1, "key")?,
+        owner.claim(2, "key")?,
+        owner.claim(1, "keys")?,
+    );
+    _ = owner.consumer.claim("key", &location.join("x")?)?.begin();
     for neighbour in ["tes", "testy"] {
-        owner.registry.consumer(neighbour).claim("key", &location)?;
+        _ = owner.registry.consumer(neighbour).claim("key", &location)?.begin();
     }
-    let listed = owner.consumer.claims();
-    let listed = listed.iter().map(|c| (c.location().disk(), c.key()));
-    assert_eq!(Vec::from_iter(listed), [(id(1), "key"), (id(2), "key")]);
-    let elsewhere = owner.consumer.claim("key", &location.join("x")?);
-    assert_eq!(kind(elsewhere), ErrorKind::ClaimConflict);
-    let as_volume = owner.consumer.claim_volume("key", &location);
-    assert_eq!(kind(as_volume), ErrorKind::ClaimConflict);
-
-    first.retract();
-    assert_eq!(kind(again.path()), ErrorKind::ClaimRetracted);
-    assert_eq!(kind(again.lend("other")), ErrorKind::ClaimRetracted);
-    assert!(again.is_release_requested());
-    let newer = owner.claim(1, "key")?;
-    again.retract();
-    assert!(!newer.is_release_requested());
+    let listed = || {
+        let claims = owner.consumer.claims().into_iter();
+        Vec::from_iter(
+            claims.map(|c| (c.location().disk(), c.key().to_owned())),
+        )
+    };
+    let all = [(1, "key"), (1, "key"), (1, "keys"), (2, "key")];
+    let all = all.map(|(disk, key)| (id(disk), key.to_owned()));
+    assert_eq!(listed(), all);
+    assert!(owner.consumer.retract(id(1), "key"));
+    assert_eq!(listed(), all[2..]);
     assert_eq!(owner.status(1).holders.len(), 3);
+    Ok(())
+}
+
+#[test]
+fn a_handle_holds_the_disk_whoever_retracted_its_key() -> TestResult {
+    for by_key in [false, true] {
+        let owner = Owner::managing(&[1]);
+        let (first, second) = (owner.claim(1, "key")?, owner.claim(1, "key")?);
+        let (release, path) = (owner.want(2, &[]).remove(0), second.path());
+        assert!(!by_key || owner.consumer.retract(id(1), "key"));
+        first.retract();
+        assert_eq!(held_by(&release), ["test: claim key"]);
+        assert!(path.ends_with("crypt/zone"));
+        drop(second);
+        assert!(is_relinquished(&release));
+    }
+    Ok(())
+}
+
+#[test]
+fn an_old_handle_does_not_retract_a_newer_claim() -> TestResult {
+    let owner = Owner::managing(&[1]);
+    let old = owner.claim(1, "key")?;
+    assert!(owner.consumer.retract(id(1), "key"));
+    _ = owner.claim(1, "key")?;
+    old.retract();
+    assert_eq!(held_by(&owner.want(2, &[])[0]), ["test: claim key"]);
+    Ok(())
+}
+
+#[test]
+fn claiming_again_on_every_pass_is_harmless() -> TestResult {
+    let owner = Owner::managing(&[1]);
+    let root = owner.claim(1, "key")?.location();
+    owner.registry.withdraw_dataset(id(1), ZONE)?;
+    let release = owner.want(2, &[]).remove(0);
+    for _ in 0..3 {
+        _ = owner.claim(1, "key")?;
+        drop(owner.consumer.claim("key", &root)?);
+        assert_eq!(held_by(&release), ["test: claim key"]);
+    }
+    owner.claim(1, "key")?.retract();
+    assert!(is_relinquished(&release));
+    Ok(())
+}
+
+#[test]
+fn a_zone_takes_all_of_its_parts_or_none() -> TestResult {
+    let owner = Owner::managing(&[1, 2]);
+    let [volume, withdrawn] =
+        ["vol", "gone"].map(|name| name.parse::<DatasetName>().unwrap());
+    owner.registry.withdraw_dataset(id(2), withdrawn.clone())?;
+    let root = owner.consumer.location(id(1), ZONE)?;
+    let take = |last: &DatasetName| {
+        let other = owner.consumer.lease(id(2))?;
+        let claim = owner.consumer.claim("vm", &root)?;
+        let claim = claim.with_volume(other.disk(), volume.clone())?;
+        claim.with_volume(other.disk(), last.clone())
+    };
+    let holders = || [1, 2].map(|n| owner.status(n).holders.len());
+
+    assert_eq!(kind(take(&withdrawn)), ErrorKind::Withdrawn);
+    assert_eq!(holders(), [0, 0]);
+    let pending = take(&volume)?;
+    assert_eq!(holders(), [1, 1]);
+    assert!(owner.consumer.claims().is_empty());
+    drop(pending);
+    assert_eq!(holders(), [0, 0]);
+
+    // Taking it again with another volume adds to the claim that stands.
+    _ = (take(&volume)?.begin(), take(&DEBUG)?.begin());
+    assert_eq!(holders(), [1, 2]);
+    let volumes = owner.consumer.claims().remove(0).volumes();
+    assert_eq!(
+        Vec::from_iter(volumes.iter().map(|v| v.dataset())),
+        [&volume, &DEBUG]
+    );
+    assert!(owner.consumer.retract(id(2), "vm"));
+    assert_eq!(holders(), [0, 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn one_request_covers_every_part_and_holds_nothing() -> TestResult {
+    for (disk, dataset) in
+        [(1, None), (2, None), (1, Some(ZONE)), (2, Some(DEBUG))]
+    {
+        let owner = Owner::managing(&[1, 2, 3]);
+        let root = owner.consumer.location(id(1), ZONE)?;
+        let pending = owner.consumer.claim("vm", &root)?;
+        let pending =
+            pending.with_volume(owner.consumer.lease(id(2))?.disk(), DEBUG)?;
+        let early = tokio::spawn(pending.release_requested());
+        let claim = pending.begin();
+        let mut unpolled = Box::pin(claim.release_requested());
+        owner.want(2, &[1, 2]);
+        owner.registry.withdraw_dataset(id(1), DEBUG)?;
+        assert!(
+            poll!(&mut unpolled).is_pending() && !claim.is_release_requested()
+        );
+
+        match dataset {
+            Some(name) => {
+                _ = owner.registry.withdraw_dataset(id(disk), name)?
+            }
+            None => _ = owner.registry.lose(id(disk))?,
+        }
+        soon(early).await?;
+        assert!(claim.is_release_requested());
+        claim.retract();
+        assert!(owner.want(3, &[]).iter().all(is_relinquished));
+        assert!(poll!(unpolled).is_ready());
+    }
     Ok(())
 }
 
@@ -88,7 +199,7 @@ fn a_key_names_one_claim_for_each_consumer_and_disk() -> TestResult {
 async fn during_a_drain_holders_claim_and_claims_lend() -> TestResult {
     let rig = Rig::new().await;
     let lease = rig.lease("zones");
-    let zone = path(&lease, "zone").claim("zone")?;
+    let zone = path(&lease, "zone").claim("zone")?.begin();
     let release = {
         let mut requested = pin!(zone.release_requested());
         assert!(poll!(&mut requested).is_pending());
@@ -100,7 +211,8 @@ async fn during_a_drain_holders_claim_and_claims_lend() -> TestResult {
     let refused = stranger.claim("key", &zone.location());
     assert_eq!(kind(refused), ErrorKind::Releasing);
 
-    let snapshot = lease.disk().dataset(DEBUG)?.snapshot("s")?.claim("snap")?;
+    let snapshot =
+        lease.disk().dataset(DEBUG)?.snapshot("s")?.claim("snap")?.begin();
     lease.release();
     let lent = zone.lend("bundler")?;
     zone.retract();

@@ -33,7 +33,7 @@ async fn a_fence_frees_a_forgotten_file_and_an_unpolled_stream() -> TestResult {
     assert_eq!(rig.holders(), closing);
 
     drop(stall);
-    proof(&release).await;
+    drop(proof(&release).await);
     assert_eq!(names_in(&rig.dir), ["bundle", "log"]);
     assert_eq!(rig.real("log"), "accepted");
     assert_eq!(kind(stream.next().await.unwrap()), ErrorKind::Fenced);
@@ -51,7 +51,7 @@ async fn everything_after_a_fence_is_refused() -> TestResult {
     assert_eq!(at_end.read(&mut [0]).await?, 0);
     let release = rig.expunge().await;
     release.fence();
-    proof(&release).await;
+    drop(proof(&release).await);
 
     for refused in [
         error(lease.disk().dataset(DEBUG)),
@@ -87,17 +87,45 @@ async fn everything_after_a_fence_is_refused() -> TestResult {
 async fn a_fence_does_not_override_a_claim() -> TestResult {
     let rig = Rig::new().await;
     let lease = rig.lease("zones");
-    let claim = path(&lease, "zone").claim("zone")?;
+    let claim = path(&lease, "zone").claim("zone")?.begin();
     let release = rig.expunge().await;
     release.fence();
     assert_eq!(held_by(&release), ["zones: claim zone"]);
-    assert_eq!(claim.path()?, rig.dir.join("zone"));
+    assert_eq!(claim.path(), rig.dir.join("zone"));
     assert_eq!(kind(claim.lend("bundler")), ErrorKind::Fenced);
     let another =
         rig.registry().consumer("zones").claim("b", &claim.location());
     assert_eq!(kind(another), ErrorKind::Fenced);
     claim.retract();
     assert!(is_relinquished(&release));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_fence_does_not_end_the_hold_on_a_raw_device() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("dumps");
+    let device = lease.disk().claim_volume("raw", "dump".parse()?)?;
+    let release = rig.expunge().await;
+    release.fence();
+    assert_eq!(held_by(&release), ["dumps: claim raw"]);
+    drop(device);
+    assert!(is_relinquished(&release));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_create_that_a_fence_refuses_truncates_nothing() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    path(&lease, "file").write("kept").await?;
+    let (mut create, stall) =
+        (path(&lease, "file").create(), rig.stall().await);
+    start_and_cancel(&mut create);
+    rig.expunge().await.fence();
+    drop(stall);
+    assert_eq!(kind(create.await), ErrorKind::Fenced);
+    assert_eq!(rig.real("file"), "kept");
     Ok(())
 }
 
@@ -121,7 +149,7 @@ async fn accepted_operations_finish_and_long_ones_stop() -> TestResult {
     assert_eq!(rig.holders(), [in_flight]);
 
     drop(stall);
-    proof(&release).await;
+    drop(proof(&release).await);
     assert_eq!(rig.real("file"), "accepted");
     write.await?;
     let stopped = [kind(open.await), kind(walk.await), kind(remove.await)];
@@ -142,7 +170,7 @@ async fn a_parked_closure_is_cut_off() -> TestResult {
     });
     let release = rig.expunge().await;
     release.fence();
-    proof(&release).await;
+    drop(proof(&release).await);
     unpark.send(())?;
     assert_eq!(kind(task.await?), ErrorKind::Fenced);
     assert_eq!(rig.real("file"), "");
@@ -153,7 +181,7 @@ async fn a_parked_closure_is_cut_off() -> TestResult {
 async fn a_fenced_handle_stays_cut_when_a_pulled_disk_returns() -> TestResult {
     let rig = Rig::new().await;
     let old = rig.lease("old");
-    path(&old, "zone").claim("zone")?;
+    _ = path(&old, "zone").claim("zone")?.begin();
     let file = path(&old, "old").create().await?;
     rig.registry().lose(rig.id)?.fence();
     rig.registry().flush().await;

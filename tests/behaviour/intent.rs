@@ -1,8 +1,8 @@
 //! Intent and facts, and the generation through which disks are let go.
 
 use disk_lease::{
-    ErrorKind, FactError, Generation, IntentError, ReleaseCause, ReleaseError,
-    Wait,
+    DiskState, ErrorKind, FactError, Generation, IntentError, ReleaseCause,
+    ReleaseError, Wait,
 };
 
 use crate::support::*;
@@ -63,21 +63,13 @@ fn bad_intent_is_refused_and_changes_nothing() -> TestResult {
     owner.registry.adopt(m2(9))?;
     owner.want(5, &[1, 2]);
     let before = owner.registry.inventory();
-    let hardware = |of: u128, other| DuplicateHardware {
-        identity: u2(of).identity().unwrap().clone(),
-        disks: [id(of), id(other)],
-    };
     let (requested, current) = (Generation(4), Generation(5));
-    let one_pool = DuplicatePool { pool: pool(1), disks: [id(1), id(3)] };
     for (generation, disks, expected) in [
         (4, vec![u2(1), u2(2)], Outdated { requested, current }),
         (5, vec![u2(1)], Changed(current)),
         (5, vec![u2(1), u2_with(2, 3, 2)], Changed(current)),
         (6, vec![u2(1), u2_with(1, 3, 3)], DuplicateId(id(1))),
-        (6, vec![u2(1), u2_with(3, 1, 3)], one_pool),
-        (6, vec![u2(1), u2_with(3, 3, 1)], hardware(1, 3)),
         (6, vec![u2_with(9, 3, 3)], DuplicateId(id(9))),
-        (6, vec![u2_with(3, 3, 9)], hardware(9, 3)),
         (6, vec![m2(8)], NotU2(id(8))),
         (6, (10..1035).map(u2).collect(), TooManyDisks { limit: 1024 }),
     ] {
@@ -90,6 +82,48 @@ fn bad_intent_is_refused_and_changes_nothing() -> TestResult {
     owner.registry.check_intent(Generation(6), (10..1034).map(u2))?;
     assert!(owner.want(5, &[2, 1]).is_empty());
     assert_eq!(owner.registry.inventory(), before);
+    Ok(())
+}
+
+#[test]
+fn an_impossible_disk_fails_alone() -> TestResult {
+    // An M.2's hardware, and another disk's hardware and pool.
+    for (impossible, other) in
+        [(u2_with(3, 3, 9), 9), (u2_with(3, 3, 1), 1), (u2_with(3, 1, 3), 1)]
+    {
+        let owner = Owner::managing(&[1, 4]);
+        owner.registry.adopt(m2(9))?;
+        let lease = owner.consumer.lease(id(other))?;
+        let disks = [u2(1), u2(2), impossible.clone()];
+        owner.registry.check_intent(Generation(2), disks.clone())?;
+        let left = owner.registry.use_only_these_disks(Generation(2), disks)?;
+        assert_eq!((left.len(), left[0].disk_id()), (1, id(4)));
+        owner.registry.import(u2(2))?.adopted();
+        assert_eq!([1, 2].map(|n| owner.state(n)), ["managed"; 2]);
+
+        let conflict = owner.registry.import(impossible.clone()).unwrap_err();
+        assert!(
+            matches!(conflict, FactError::Conflict { other: o, .. } if o == id(other))
+        );
+        let reason = conflict.to_string();
+        assert_eq!(owner.status(3).state, DiskState::Failed { reason });
+        assert_eq!(owner.registry.adopt(impossible), Err(conflict.clone()));
+        assert_eq!(owner.registry.lose(id(3)).err(), Some(conflict));
+
+        // It has no release, which could only fence or prove the other disk.
+        assert!(owner.want(3, &[1, 2]).is_empty());
+        assert_eq!(owner.through(), Some(3));
+        assert!(!lease.is_release_requested());
+    }
+    Ok(())
+}
+
+#[test]
+fn an_m2_that_appears_after_the_intent_keeps_its_hardware() -> TestResult {
+    let owner = Owner::restarted();
+    owner.registry.use_only_these_disks(Generation(1), [u2_with(1, 1, 9)])?;
+    owner.registry.adopt(m2(9))?;
+    assert_eq!([1, 9].map(|n| owner.state(n)), ["failed", "managed"]);
     Ok(())
 }
 
@@ -115,10 +149,12 @@ fn bad_facts_are_refused_and_change_nothing() {
     }
     for disk in [2, 3, 4].map(id) {
         let expected = Some(FactError::NotAdopted(disk));
-        assert_eq!(registry.lose(disk).err(), expected);
         assert_eq!(registry.offer_dataset(disk, DEBUG).err(), expected);
         assert_eq!(registry.withdraw_dataset(disk, DEBUG).err(), expected);
     }
+    let unknown = Some(FactError::NotAdopted(id(4)));
+    assert_eq!(registry.lose(id(4)).err(), unknown);
+    assert_eq!(registry.fail(id(4), "why").err(), unknown);
     assert_eq!(registry.inventory(), before);
 }
 
@@ -148,7 +184,7 @@ fn a_disk_that_was_never_adopted_still_gets_a_release() {
     let release = owner.want(2, &[]).remove(0);
     assert_eq!((release.cause(), owner.through()), (expunged(2), None));
     assert!(!is_relinquished(&release));
-    owner.registry.finish_recovery();
+    owner.recovery().finish();
     assert!(is_relinquished(&release));
     assert_eq!(owner.through(), Some(2));
 }
@@ -210,6 +246,7 @@ fn the_generation_stays_right_when_old_records_are_dropped() -> TestResult {
     assert_eq!(kind(owner.consumer.lease(id(3))), ErrorKind::UnknownDisk);
     straggler.release();
     assert_eq!(owner.through(), Some(1_099));
+    assert_eq!(owner.exported_through(), Some(1));
 
     // A record with a proof is kept, since the proof still bars the disk.
     owner.want(2_000, &[2]);

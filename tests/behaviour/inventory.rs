@@ -12,22 +12,28 @@ use crate::support::*;
 /// Each state, cause, holder and wait, as the control plane receives it.
 const EXAMPLE: &str = include_str!("fixtures/inventory.json");
 
-/// Replaces each age, such as `1.5ms`, with `T`.
-fn without_ages(text: &str) -> String {
-    let is_age = |word: &str| {
+/// Replaces each age that depends on today's date, such as `3years 2h`, with
+/// `T`.
+fn without_dates(text: &str) -> String {
+    let is_part = |word: &&str| {
         word.starts_with(|c: char| c.is_ascii_digit())
-            && word.contains('.')
-            && word.ends_with('s')
+            && word.ends_with(['s', 'm', 'h', 'y'])
     };
-    let words = text.split(' ').map(|w| if is_age(w) { "T" } else { w });
-    words.collect::<Vec<_>>().join(" ")
+    let mut words = text.split(' ').peekable();
+    let mut kept = Vec::new();
+    while let Some(word) = words.next() {
+        let is_date = word.ends_with("years");
+        while is_date && words.next_if(is_part).is_some() {}
+        kept.push(if is_date { "T" } else { word });
+    }
+    kept.join(" ")
 }
 
 #[test]
 fn the_serialized_form_and_the_table_are_stable() -> TestResult {
     let inventory: Inventory = serde_json::from_str(EXAMPLE)?;
     assert_eq!(serde_json::to_value(&inventory)?, EXAMPLE.parse::<Value>()?);
-    let table = without_ages(&format!("{inventory}\n"));
+    let table = without_dates(&format!("{inventory}\n"));
     assert_eq!(table, include_str!("fixtures/inventory.txt"));
     Ok(())
 }
@@ -114,11 +120,20 @@ fn a_watch_hears_the_owner_and_each_step_of_a_drain() -> TestResult {
     Ok(())
 }
 
+/// Or a watcher that tries for a proof at each change would never rest.
+#[test]
+fn asking_for_a_proof_is_not_a_change() {
+    let owner = Owner::managing(&[1]);
+    let release = owner.want(2, &[]).remove(0);
+    let mut watch = owner.registry.watch();
+    assert!(is_relinquished(&release));
+    assert_eq!(watch.changed().now_or_never(), None);
+}
+
 #[tokio::test]
 async fn each_transition_is_logged_once() -> TestResult {
     let rig = Rig::new().await;
     let _lease = rig.lease("test");
-    rig.registry().finish_recovery();
     rig.registry().offer_dataset(rig.id, DEBUG)?;
     rig.registry().withdraw_dataset(rig.id, DEBUG)?;
     rig.expunge().await.fence();

@@ -81,7 +81,7 @@ async fn both_sides_are_woken() -> TestResult {
     let lease = rig.lease("test");
     let holder = tokio::spawn(async move { lease.release_requested().await });
     tokio::task::yield_now().await;
-    soon(rig.expunge().await.relinquished()).await?;
+    drop(soon(rig.expunge().await.relinquished()).await?);
     Ok(holder.await?)
 }
 
@@ -134,7 +134,7 @@ fn a_refusal_says_why_by_id_and_by_pool() -> TestResult {
 }
 
 #[test]
-fn any_and_all_choose_among_managed_disks_with_the_dataset() -> TestResult {
+fn any_and_each_choose_among_managed_disks_with_the_dataset() -> TestResult {
     let owner = Owner::managing(&[1, 2, 3, 4]);
     assert_eq!(kind(owner.consumer.lease_any(DEBUG)), ErrorKind::NotOffered);
     for disk in [4, 1, 3] {
@@ -143,8 +143,8 @@ fn any_and_all_choose_among_managed_disks_with_the_dataset() -> TestResult {
     let _draining = owner.consumer.lease(id(3))?;
     owner.want(2, &[1, 2, 4]);
 
-    let all = owner.consumer.lease_all(DEBUG);
-    let all: Vec<_> = all.iter().map(Lease::disk_id).collect();
+    let all = owner.consumer.lease_each(DEBUG);
+    let all: Vec<_> = all.map(|lease| lease.disk_id()).collect();
     assert_eq!(all, [id(1), id(4)]);
     let any = || owner.consumer.lease_any(DEBUG).unwrap().disk_id();
     let mut two = [any(), any()];
@@ -231,22 +231,33 @@ async fn every_way_of_holding_records_the_callers_site() -> TestResult {
     let consumer = rig.registry().consumer("test");
     let lease = consumer.lease_pool(rig.sled.spec(rig.id).pool())?;
     let file = path(&lease, "file");
-    let claim = consumer.claim("a", &file.location())?;
+    let claim = consumer.claim("a", &file.location())?.begin();
+    let (pool, leases) =
+        (lease.disk().pool(), [(); 5].map(|()| consumer.leases()));
+    leases[0].disk(rig.id)?;
+    leases[1].path(&file.location())?;
+    leases[2].datasets(DEBUG);
+    leases[3].locate(&rig.dir).await?;
+    leases[4].locate_dataset(&format!("{pool}/{DEBUG}"))?;
     let (_unpark, parked) = std::sync::mpsc::channel::<()>();
     let _held = (
-        consumer.lease_all(DEBUG),
+        Vec::from_iter(consumer.lease_each(DEBUG)),
         [consumer.lease_any(DEBUG)?, consumer.lease_any(DEBUG)?],
         consumer.claim_volume("b", &file.location())?,
         lease.lend("lent")?,
         lease.disk().claim_volume("c", ZONE)?,
-        lease.disk().dataset(ZONE)?.claim("d")?,
+        lease
+            .disk()
+            .dataset(ZONE)?
+            .claim("d")?
+            .with_volume(lease.disk(), DEBUG)?,
         lease.disk().command("true").spawn(),
         claim.lend("lent")?,
         file.create().await?.into_owned()?,
         file.spawn_blocking(move |_| parked.recv()),
     );
     let holders = rig.registry().disk_status(rig.id).unwrap().holders;
-    assert_eq!(holders.len(), 12);
+    assert_eq!(holders.len(), 18);
     for holder in holders {
         assert!(holder.to_string().contains(file!()), "{holder}");
     }

@@ -11,6 +11,7 @@ mod commands;
 #[cfg(target_os = "linux")]
 mod descriptors;
 mod fence;
+mod imports;
 mod intent;
 mod inventory;
 mod isolation;
@@ -23,11 +24,15 @@ mod no_threads;
 mod ordering;
 #[cfg(target_os = "linux")]
 mod process_groups;
+#[cfg(target_os = "linux")]
+mod proofs;
 mod readoption;
 mod real_paths;
 mod recovery;
 mod runtime;
+mod several_disks;
 mod support;
+mod teardown;
 mod test_sled;
 mod turns;
 #[path = "../support/unaudited.rs"]

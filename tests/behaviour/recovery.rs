@@ -1,6 +1,7 @@
 //! After a restart, having no handles proves nothing.
 
-use disk_lease::{ErrorKind, Generation, ReleaseCause, Wait};
+use disk_lease::testing::TestPools;
+use disk_lease::{ErrorKind, Generation, Location, ReleaseCause, Wait};
 use futures::FutureExt;
 
 use crate::support::*;
@@ -8,6 +9,7 @@ use crate::support::*;
 #[test]
 fn no_proof_is_given_until_recovery_is_finished() -> TestResult {
     let owner = Owner::restarted();
+    let recovery = owner.recovery();
     owner.want(1, &[1, 2]);
     owner.registry.adopt(u2(1))?;
     owner.registry.adopt(u2(2))?;
@@ -20,9 +22,9 @@ fn no_proof_is_given_until_recovery_is_finished() -> TestResult {
     assert!(withdrawal.withdrawn().now_or_never().is_none());
     assert!(!owner.registry.inventory().recovery_finished);
 
-    owner.registry.finish_recovery();
+    recovery.finish();
     assert!(is_relinquished(&release));
-    withdrawal.withdrawn().now_or_never().unwrap()?;
+    drop(withdrawal.withdrawn().now_or_never().unwrap()?);
     assert!(owner.registry.inventory().recovery_finished);
     Ok(())
 }
@@ -30,6 +32,7 @@ fn no_proof_is_given_until_recovery_is_finished() -> TestResult {
 #[test]
 fn a_survivor_is_claimed_on_an_unwanted_disk() -> TestResult {
     let owner = Owner::restarted();
+    let recovery = owner.recovery();
     owner.want(5, &[]);
     owner.registry.adopt(u2(1))?;
     let release = owner.registry.release(id(1)).unwrap();
@@ -38,15 +41,16 @@ fn a_survivor_is_claimed_on_an_unwanted_disk() -> TestResult {
     assert_eq!(kind(owner.consumer.lease(id(1))), ErrorKind::Releasing);
 
     let zvol = format!("{}/local_storage/vol", pool(1));
-    let found = owner.consumer.locate_dataset(&zvol)?;
-    let survivor = owner.consumer.claim_volume("vm", &found)?;
+    let found = recovery.locate_dataset(&zvol)?;
+    // Ordinary code has none of recovery's privileges, even now.
+    assert_eq!(kind(owner.claim(1, "new")), ErrorKind::Releasing);
+    let unmanaged = owner.consumer.locate_dataset(&zvol);
+    assert_eq!(kind(unmanaged), ErrorKind::UnmanagedDisk);
+    let survivor = recovery.claim_volume(&owner.consumer, "vm", &found, &[])?;
     assert!(survivor.is_release_requested());
-    owner.registry.finish_recovery();
+    recovery.finish();
     assert_eq!(held_by(&release), ["test: claim vm"]);
     assert_eq!(owner.through(), None);
-    assert_eq!(kind(owner.claim(1, "late")), ErrorKind::Releasing);
-    let late = owner.consumer.locate_dataset(&zvol);
-    assert_eq!(kind(late), ErrorKind::UnmanagedDisk);
 
     survivor.retract();
     assert!(is_relinquished(&release));
@@ -57,12 +61,16 @@ fn a_survivor_is_claimed_on_an_unwanted_disk() -> TestResult {
 #[test]
 fn a_survivor_is_claimed_on_a_disk_that_is_not_yet_adopted() -> TestResult {
     let owner = Owner::restarted();
+    let recovery = owner.recovery();
     owner.want(1, &[1, 2, 3]);
-    let _lent = owner.claim(1, "zone")?.lend("bundler")?;
-    owner.claim(2, "zone")?;
+    let [root, volume] = [1, 2]
+        .map(|n| recovery.locate_dataset(&format!("{}/a", pool(n))).unwrap());
+    let zone = recovery.claim(&owner.consumer, "zone", &root, &[volume])?;
+    let _lent = zone.lend("bundler")?;
+    drop(zone);
     assert_eq!(owner.status(1).waiting_for, [Wait::Adoption]);
     assert_eq!(kind(owner.consumer.lease(id(1))), ErrorKind::Pending);
-    owner.registry.finish_recovery();
+    recovery.finish();
     assert_eq!(kind(owner.claim(2, "late")), ErrorKind::Pending);
     assert_eq!(kind(owner.claim(3, "late")), ErrorKind::Pending);
 
@@ -77,14 +85,45 @@ fn a_survivor_is_claimed_on_a_disk_that_is_not_yet_adopted() -> TestResult {
 #[test]
 fn a_survivor_is_claimed_on_each_pool_that_shares_an_id() -> TestResult {
     let owner = Owner::restarted();
+    let recovery = owner.recovery();
     owner.want(1, &[]);
     owner.registry.adopt(u2(1))?;
     owner.registry.adopt(u2_with(1, 2, 2))?;
-    let zvol = owner.consumer.locate_dataset(&format!("{}/vol", pool(2)))?;
-    owner.consumer.claim_volume("vm", &zvol)?;
-    owner.registry.finish_recovery();
+    let zvol = recovery.locate_dataset(&format!("{}/vol", pool(2)))?;
+    _ = recovery.claim_volume(&owner.consumer, "vm", &zvol, &[])?;
+    recovery.finish();
     let release = owner.registry.release(id(1)).unwrap();
     assert_eq!(release.pool(), pool(2));
     assert_eq!(held_by(&release), ["test: claim vm"]);
+    Ok(())
+}
+
+#[test]
+fn a_survivor_with_an_unknown_volume_is_not_claimed_at_all() {
+    let owner = Owner::restarted();
+    owner.want(1, &[1]);
+    let [root, volume] = [1, 2].map(|n| Location::new(id(n), pool(n), ZONE));
+    let claim =
+        owner.recovery().claim(&owner.consumer, "zone", &root, &[volume]);
+    assert_eq!(kind(claim), ErrorKind::UnknownDisk);
+    assert!(owner.status(1).holders.is_empty());
+}
+
+#[tokio::test]
+async fn a_survivors_root_is_found_by_its_path() -> TestResult {
+    let pools = TestPools::new();
+    let dir = pools.create(&format!("{}/{ZONE}/oxz_a", pool(1)))?;
+    let log = slog::Logger::root(slog::Discard, slog::o!());
+    let (registry, recovery) = pools.registry(&log);
+    let zones = registry.consumer("zones");
+    registry.use_only_these_disks(Generation(1), [])?;
+    assert_eq!(kind(recovery.locate(&dir).await), ErrorKind::UnmanagedDisk);
+
+    registry.adopt(u2(1))?;
+    registry.offer_dataset(id(1), ZONE)?;
+    assert_eq!(kind(zones.locate(&dir).await), ErrorKind::UnmanagedDisk);
+    let root = recovery.locate(&dir).await?;
+    assert_eq!(*root.dataset(), ZONE.child("oxz_a")?);
+    assert_eq!(recovery.claim(&zones, "oxz_a", &root, &[])?.path(), dir);
     Ok(())
 }

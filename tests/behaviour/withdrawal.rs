@@ -72,7 +72,7 @@ async fn files_claims_and_commands_within_it_delay_the_proof() -> TestResult {
     let _elsewhere = (zone.root().tempfile().await?, zone.claim("key")?);
     let nested = lease.disk().dataset(DEBUG)?.nested("a")?;
     let mut file = path(&lease, "file").create().await?.into_owned()?;
-    let claim = nested.claim("key")?;
+    let claim = nested.claim("key")?.begin();
     let cat = lease.disk().command("cat").current_dir(&path(&lease, ""));
     let child = cat.stdin(Stdio::piped()).spawn().await?;
     let mut requested = pin!(file.release_requested());
@@ -95,9 +95,13 @@ async fn files_claims_and_commands_within_it_delay_the_proof() -> TestResult {
     claim.retract();
     assert_eq!(used_by(&withdrawal), users[2..]);
     child.kill()?;
-    soon(withdrawal.withdrawn()).await?;
+    drop(soon(withdrawal.withdrawn()).await?);
     assert_eq!(rig.real("file"), "still works");
-    assert!(rig.registry().disk_status(rig.id).unwrap().withdrawals.is_empty());
+    let [listed] = &rig.registry().disk_status(rig.id).unwrap().withdrawals[..]
+    else {
+        panic!("a name that stays withdrawn stays listed")
+    };
+    assert!(listed.drained && !status.withdrawals[0].drained);
     Ok(())
 }
 
@@ -113,7 +117,7 @@ async fn an_open_in_flight_delays_the_proof_as_a_file() -> TestResult {
     let file = create.await?;
     assert_eq!(used_by(&withdrawal), ["test: lease, file a"]);
     file.close().await?;
-    now(&withdrawal)?;
+    drop(now(&withdrawal)?);
     Ok(())
 }
 
@@ -122,9 +126,9 @@ async fn a_claimed_path_inside_a_nested_dataset_delays_it() -> TestResult {
     let rig = Rig::new().await;
     let consumer = rig.registry().consumer("zones");
     let root = rig.sled.dataset_dir(rig.id, ZONE).join("oxz_a/root");
-    let location = consumer.locate(root)?;
-    let claim = consumer.claim("a", &location)?;
-    now(&withdraw(&rig, ZONE.child("oxz_b")?))?;
+    let location = consumer.locate(root).await?;
+    let claim = consumer.claim("a", &location)?.begin();
+    drop(now(&withdraw(&rig, ZONE.child("oxz_b")?))?);
     assert!(!claim.is_release_requested());
 
     let withdrawal = withdraw(&rig, ZONE.child("oxz_a")?);
@@ -132,7 +136,7 @@ async fn a_claimed_path_inside_a_nested_dataset_delays_it() -> TestResult {
     assert!(claim.is_release_requested());
     assert_eq!(kind(consumer.claim("b", &location)), ErrorKind::Withdrawn);
     claim.retract();
-    now(&withdrawal)?;
+    drop(now(&withdrawal)?);
     Ok(())
 }
 
@@ -145,11 +149,11 @@ async fn nested_withdrawals_end_apart() -> TestResult {
     let outer = withdraw(&rig, DEBUG);
     let inner = withdraw(&rig, DEBUG.child("b")?);
     assert_eq!(used_by(&inner), ["test: claim b"]);
-    below.retract();
-    now(&inner)?;
+    drop(below);
+    drop(now(&inner)?);
     assert_eq!(used_by(&outer), ["test: claim a"]);
-    above.retract();
-    now(&outer)?;
+    drop(above);
+    drop(now(&outer)?);
     Ok(())
 }
 
@@ -162,7 +166,7 @@ async fn its_fence_cuts_only_its_files() -> TestResult {
     cut.write_all(b"accepted").await?;
     let withdrawal = withdraw(&rig, DEBUG);
     withdrawal.fence();
-    soon(withdrawal.withdrawn()).await?;
+    drop(soon(withdrawal.withdrawn()).await?);
     assert_eq!(rig.real("file"), "accepted");
 
     rig.registry().offer_dataset(rig.id, DEBUG)?;
@@ -179,7 +183,7 @@ async fn it_is_offered_again_only_without_a_proof() -> TestResult {
     let rig = Rig::new().await;
     let offer = |name| rig.registry().offer_dataset(rig.id, name);
     let find = || rig.registry().withdrawal(rig.id, &DEBUG);
-    let claim = rig.lease("test").disk().dataset(DEBUG)?.claim("key")?;
+    let claim = rig.lease("test").disk().dataset(DEBUG)?.claim("key")?.begin();
     assert!(find().is_none());
     let cancelled = withdraw(&rig, DEBUG);
     offer(DEBUG)?;
@@ -196,25 +200,6 @@ async fn it_is_offered_again_only_without_a_proof() -> TestResult {
     offer(DEBUG)?;
     assert_eq!(now(&withdrawal).err(), Some(ReleaseError::BackInUse));
     Ok(path(&rig.lease("test"), "file").write("again").await?)
-}
-
-#[tokio::test]
-async fn a_destroyed_datasets_name_is_free_after_its_last_proof() -> TestResult
-{
-    let rig = Rig::new().await;
-    let lease = rig.lease("test");
-    let debug = lease.disk().dataset(DEBUG)?;
-    let [outer, _inner, proved, _sibling] = ["a", "a/b", "a/c", "z"]
-        .map(|name| withdraw(&rig, DEBUG.child(name).unwrap()));
-    let (first, second, _held) = (now(&outer)?, now(&outer)?, now(&proved)?);
-    first.destroyed();
-    assert_eq!(kind(debug.nested("a")), ErrorKind::Withdrawn);
-    drop(second);
-    debug.nested("a/b")?;
-    assert_eq!(now(&outer).err(), Some(ReleaseError::BackInUse));
-    assert_eq!(kind(debug.nested("a/c")), ErrorKind::Withdrawn);
-    assert_eq!(kind(debug.nested("z")), ErrorKind::Withdrawn);
-    Ok(())
 }
 
 #[tokio::test]

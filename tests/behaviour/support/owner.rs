@@ -1,8 +1,10 @@
 //! A bare registry, for tests that give their own intent and facts.
 
+use std::sync::Mutex;
+
 use disk_lease::{
     Claim, Consumer, DiskId, DiskIdentity, DiskSpec, DiskStatus, Generation,
-    PoolName, Registry, Release,
+    PoolName, Recovery, Registry, Release,
 };
 use uuid::Uuid;
 
@@ -37,13 +39,15 @@ pub fn m2(n: u128) -> DiskSpec {
 pub struct Owner {
     pub registry: Registry,
     pub consumer: Consumer,
+    recovery: Mutex<Option<Recovery>>,
 }
 
 impl Owner {
     /// A registry that has been told nothing.
     pub fn restarted() -> Self {
-        let registry = crate::unaudited::registry();
-        Self { consumer: registry.consumer("test"), registry }
+        let (registry, recovery) = crate::unaudited::registry();
+        let recovery = Mutex::new(Some(recovery));
+        Self { consumer: registry.consumer("test"), registry, recovery }
     }
 
     /// These U.2s are managed at generation 1, and recovery is finished.
@@ -51,8 +55,13 @@ impl Owner {
         let owner = Self::restarted();
         owner.want(1, disks);
         disks.iter().for_each(|&n| owner.registry.adopt(u2(n)).unwrap());
-        owner.registry.finish_recovery();
+        owner.recovery().finish();
         owner
+    }
+
+    /// There is only one to take.
+    pub fn recovery(&self) -> Recovery {
+        self.recovery.lock().unwrap().take().unwrap()
     }
 
     pub fn want(&self, generation: u64, disks: &[u128]) -> Vec<Release> {
@@ -63,7 +72,8 @@ impl Owner {
     }
 
     pub fn claim(&self, disk: u128, key: &str) -> disk_lease::Result<Claim> {
-        self.consumer.claim(key, &self.consumer.location(id(disk), ZONE)?)
+        let root = self.consumer.location(id(disk), ZONE)?;
+        Ok(self.consumer.claim(key, &root)?.begin())
     }
 
     pub fn status(&self, disk: u128) -> DiskStatus {
@@ -72,6 +82,10 @@ impl Owner {
 
     pub fn state(&self, disk: u128) -> String {
         self.status(disk).state.to_string()
+    }
+
+    pub fn exported_through(&self) -> Option<u64> {
+        self.registry.inventory().exported_through.map(|g| g.0)
     }
 
     pub fn through(&self) -> Option<u64> {

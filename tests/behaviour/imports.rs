@@ -1,0 +1,187 @@
+//! Importing a pool, and disks that fail or die.
+
+use std::pin::pin;
+
+use disk_lease::{
+    DiskState, ErrorKind, FactError, Generation, ReleaseCause, ReleaseError,
+    Removal, Wait,
+};
+use futures::poll;
+
+use crate::support::*;
+
+fn wanting(disks: &[u128]) -> Owner {
+    let owner = Owner::managing(&[]);
+    owner.want(2, disks);
+    owner
+}
+
+fn failed(reason: &str) -> DiskState {
+    DiskState::Failed { reason: reason.into() }
+}
+
+#[test]
+fn a_disk_that_is_removed_during_its_import_waits_for_it() -> TestResult {
+    let endings: [fn(disk_lease::Import); 3] =
+        [|import| import.adopted(), |import| import.failed("no key"), drop];
+    for end in endings {
+        let owner = wanting(&[1]);
+        let import = owner.registry.import(u2(1))?;
+        assert_eq!(owner.status(1).state, DiskState::Importing);
+        assert_eq!(kind(owner.consumer.lease(id(1))), ErrorKind::Pending);
+
+        let release = owner.want(3, &[]).remove(0);
+        release.fence();
+        assert!(!is_relinquished(&release));
+        assert_eq!(owner.status(1).waiting_for, [Wait::Import]);
+        assert_eq!(owner.through(), Some(2));
+        end(import);
+        assert!(is_relinquished(&release));
+        assert_eq!(
+            (&*owner.state(1), owner.through()),
+            ("relinquished", Some(3))
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_disk_that_is_wanted_anew_during_its_import_is_managed() -> TestResult {
+    let owner = wanting(&[1]);
+    let import = owner.registry.import(u2(1))?;
+    let release = owner.want(3, &[]).remove(0);
+    owner.want(4, &[1]);
+    import.adopted();
+    assert_eq!(owner.state(1), "managed");
+    assert_eq!(outcome(&release).unwrap().err(), Some(ReleaseError::BackInUse));
+    Ok(())
+}
+
+#[test]
+fn a_pool_is_not_imported_unwanted_or_beside_a_proof() -> TestResult {
+    let owner = Owner::managing(&[1]);
+    let release = owner.want(2, &[]).remove(0);
+    let refusal = || owner.registry.import(u2(1)).err();
+    assert_eq!(refusal(), Some(FactError::NotWanted(id(1))));
+    let proof = outcome(&release).unwrap()?;
+    owner.want(3, &[1]);
+    assert_eq!(refusal(), Some(FactError::BeingTornDown(id(1))));
+    drop(proof);
+
+    let _import = owner.registry.import(u2(1))?;
+    assert!(outcome(&release).is_none());
+    Ok(())
+}
+
+#[test]
+fn a_failure_is_not_a_loss_and_can_be_retried_for_ever() -> TestResult {
+    let owner = wanting(&[1, 2]);
+    owner.want(3, &[1]);
+    drop(owner.registry.import(u2(1))?);
+    assert_eq!(owner.status(1).state, failed("its import was abandoned"));
+    for _ in 0..1_100 {
+        owner.registry.import(u2(1))?.failed("no key");
+    }
+    assert_eq!(owner.status(1).state, failed("no key"));
+    assert_eq!(
+        owner.registry.release(id(1)).unwrap().cause(),
+        ReleaseCause::Failed
+    );
+    assert!(owner.consumer.lease(id(1)).unwrap_err().is_unavailable());
+    // The retries have not pushed other disks out of the history.
+    assert_eq!(owner.state(2), "relinquished");
+
+    owner.registry.import(u2(1))?.adopted();
+    assert_eq!(owner.state(1), "managed");
+    Ok(())
+}
+
+#[test]
+fn a_failed_disk_drains_and_returns_with_its_claims() -> TestResult {
+    let owner = Owner::managing(&[1]);
+    let zone = owner.claim(1, "zone")?;
+    let release = owner.registry.fail(id(1), "faulted")?;
+    assert_eq!(owner.status(1).state, failed("faulted"));
+    assert_eq!(held_by(&release), ["test: claim zone"]);
+    assert!(zone.is_release_requested());
+
+    let import = owner.registry.import(u2(1))?;
+    assert_eq!(owner.state(1), "importing");
+    import.adopted();
+    assert_eq!(owner.state(1), "managed");
+    assert!(!zone.is_release_requested());
+    Ok(())
+}
+
+#[test]
+fn a_missing_disk_can_be_reported_on_every_pass() -> TestResult {
+    let owner = wanting(&[1, 2]);
+    let report = || -> Result<_, FactError> {
+        let lost = owner.registry.lose(id(1))?;
+        owner.registry.fail(id(2), "no key")?;
+        Ok((lost.cause(), owner.registry.inventory()))
+    };
+    assert_eq!(report()?, report()?);
+    assert_eq!([1, 2].map(|n| owner.state(n)), ["relinquished", "failed"]);
+    assert_eq!(owner.through(), Some(2));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_dead_disk_is_stuck_once_only_system_calls_remain() -> TestResult {
+    let rig = Rig::new().await;
+    let state = || rig.registry().disk_status(rig.id).unwrap().state;
+    let claim = path(&rig.lease("zones"), "zone").claim("zone")?;
+    let stall = rig.stall().await;
+    let release = rig.expunge().await;
+    release.fence();
+    let mut flush = pin!(rig.registry().flush());
+    assert!(poll!(&mut flush).is_pending());
+
+    drop(claim);
+    rig.registry().fail(rig.id, "suspended")?;
+    soon(flush).await;
+    let cause = release.cause();
+    assert!(matches!(state(), DiskState::Stuck { cause: c, .. } if c == cause));
+    let progress = rig.registry().inventory().progress(rig.id, Generation(2));
+    assert_eq!(progress, Removal::Stuck);
+    assert!(!is_relinquished(&release));
+    assert_eq!(
+        rig.registry().inventory().relinquished_through,
+        Some(Generation(1))
+    );
+
+    // A disk that is not known to be dead is only slow.
+    rig.registry().adopt(rig.sled.spec(rig.id))?;
+    assert!(matches!(state(), DiskState::Releasing { fenced: true, .. }));
+    rig.registry().lose(rig.id)?;
+    assert!(matches!(state(), DiskState::Stuck { .. }));
+    drop(stall);
+    drop(proof(&release).await);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_dead_disk_that_is_claimed_or_not_fenced_is_not_stuck() -> TestResult
+{
+    let rig = Rig::new().await;
+    let claim = path(&rig.lease("zones"), "zone").claim("zone")?;
+    let (_stall, _unfenced) = (rig.stall().await, rig.lease_other());
+    rig.registry().lose(rig.other)?;
+    rig.registry().lose(rig.id)?.fence();
+
+    // The timer runs in order, so once a later fence is overdue, this one is.
+    let later = Rig::new().await;
+    let _later_stall = later.stall().await;
+    later.registry().lose(later.id)?.fence();
+    until(|| !later.log.find("disk is stuck").is_empty()).await;
+
+    let states = || {
+        let disks = rig.registry().inventory().disks.into_iter();
+        Vec::from_iter(disks.map(|disk| disk.state.to_string()))
+    };
+    assert_eq!(states(), ["releasing", "releasing"]);
+    drop(claim);
+    assert_eq!(states(), ["stuck", "releasing"]);
+    Ok(())
+}

@@ -1,0 +1,246 @@
+//! Destroying datasets and exporting pools.
+
+use std::future::pending;
+use std::io;
+use std::pin::pin;
+use std::time::Duration;
+
+use disk_lease::{
+    DatasetName, ErrorKind, FactError, Generation, Registry, Release,
+    ReleaseError, Relinquished, Removal, Withdrawn,
+};
+use futures::{FutureExt, poll};
+
+use crate::support::*;
+
+const NOW: Duration = Duration::ZERO;
+
+fn datasets(rig: &Rig) -> (Vec<DatasetName>, Vec<DatasetName>) {
+    let status = rig.registry().disk_status(rig.id).unwrap();
+    (
+        status.datasets,
+        status.withdrawals.into_iter().map(|w| w.dataset).collect(),
+    )
+}
+
+async fn succeed<Proof>(_: &Proof) -> io::Result<()> {
+    Ok(())
+}
+
+/// For a bare registry, whose pools are never mounted.
+async fn export(release: &Release) {
+    proof(release).await.export(succeed).await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_destroy_that_does_not_succeed_leaves_no_trace() -> TestResult {
+    let rig = Rig::new().await;
+    let (registry, lease) = (rig.registry(), rig.lease("test"));
+    registry.offer_dataset(rig.id, DEBUG.child("inner")?)?;
+    let before = datasets(&rig);
+    let is_usable =
+        || lease.disk().dataset(DEBUG).is_ok() && datasets(&rig) == before;
+
+    let missing = async |_: &Withdrawn| {
+        assert_eq!(kind(lease.disk().dataset(DEBUG)), ErrorKind::Withdrawn);
+        assert_eq!(
+            registry.offer_dataset(rig.id, DEBUG),
+            Err(FactError::ProofHeld(DEBUG))
+        );
+        Err::<(), _>("it never existed")
+    };
+    let failed = registry.destroy_dataset(rig.id, DEBUG, NOW, missing).await?;
+    assert!(failed == Err("it never existed") && is_usable());
+
+    let hang = async |_: &Withdrawn| pending::<io::Result<()>>().await;
+    start_and_cancel(registry.destroy_dataset(rig.id, DEBUG, NOW, hang));
+    assert!(is_usable());
+
+    let _file = path(&lease, "file").create().await?;
+    let busy = registry.destroy_dataset(rig.id, DEBUG, NOW, hang).await;
+    assert!(matches!(busy, Err(ReleaseError::TimedOut(blockers))
+        if describe(&blockers.holders) == ["test: lease, file file"]));
+    assert!(is_usable());
+    {
+        let mut waiting =
+            pin!(registry.destroy_dataset(rig.id, DEBUG, PATIENCE, hang));
+        assert!(poll!(&mut waiting).is_pending() && !is_usable());
+    }
+    assert!(is_usable());
+
+    let unknown = registry.destroy_dataset(id(7), DEBUG, NOW, hang).await;
+    assert_eq!(unknown.unwrap_err(), FactError::NotAdopted(id(7)).into());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_failed_destroy_does_not_undo_another_withdrawal() -> TestResult {
+    let rig = Rig::new().await;
+    let fail = async |_: &Withdrawn| Err::<(), _>(());
+    let destroy =
+        |name| rig.registry().destroy_dataset(rig.id, name, NOW, fail);
+    rig.registry().withdraw_dataset(rig.id, DEBUG)?;
+    let hang = async |_: &Withdrawn| pending::<io::Result<()>>().await;
+    let mut other =
+        Box::pin(rig.registry().destroy_dataset(rig.id, ZONE, NOW, hang));
+    assert!(poll!(&mut other).is_pending());
+
+    assert_eq!([destroy(DEBUG).await?, destroy(ZONE).await?], [Err(()); 2]);
+    assert_eq!(datasets(&rig).1, [DEBUG, ZONE]);
+    drop(other);
+    assert_eq!(datasets(&rig).1, [DEBUG]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_destroyed_name_is_as_if_never_offered_or_withdrawn() -> TestResult {
+    let rig = Rig::new().await;
+    let (registry, lease) = (rig.registry(), rig.lease("test"));
+    let (debug, before) = (lease.disk().dataset(DEBUG)?, datasets(&rig));
+    registry.offer_dataset(rig.id, DEBUG.child("a/offered")?)?;
+    let [inner, proved, _sibling] = ["a/b", "a/c", "ab"].map(|name| {
+        registry.withdraw_dataset(rig.id, DEBUG.child(name).unwrap()).unwrap()
+    });
+    let held = proved.withdrawn().await?;
+
+    let name = async |proof: &Withdrawn| Ok::<_, ()>(proof.zfs_name());
+    let destroyed =
+        registry.destroy_dataset(rig.id, DEBUG.child("a")?, NOW, name);
+    assert_eq!(
+        destroyed.await?,
+        Ok(format!("{}/a", debug.location().zfs_name()))
+    );
+    debug.nested("a/b")?;
+    assert_eq!(inner.withdrawn().await.err(), Some(ReleaseError::BackInUse));
+    assert_eq!(kind(debug.nested("a/c")), ErrorKind::Withdrawn);
+    drop(held);
+    assert_eq!(datasets(&rig), (before.0, vec![DEBUG.child("ab")?]));
+
+    registry.destroy_dataset(rig.id, DEBUG, NOW, succeed).await??;
+    assert_eq!(kind(lease.disk().dataset(DEBUG)), ErrorKind::NotMounted);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_disk_is_exported_only_once_the_mount_table_agrees() -> TestResult {
+    let rig = Rig::new().await;
+    let release = rig.expunge().await;
+    let progress = || {
+        let inventory = rig.registry().inventory();
+        (inventory.progress(rig.id, Generation(2)), inventory.exported_through)
+    };
+    let not_yet = (Removal::Relinquished, Some(Generation(1)));
+
+    let refused = proof(&release).await.export(async |_| Err("busy")).await?;
+    assert_eq!((refused, progress()), (Err("busy"), not_yet));
+    let lie = proof(&release).await.export(succeed).await.unwrap_err();
+    assert_eq!(
+        (lie, progress()),
+        (ReleaseError::StillMounted(release.pool()), not_yet)
+    );
+
+    let export =
+        async |proof: &Relinquished| rig.sled.pools().export(proof.pool());
+    proof(&release).await.export(export).await??;
+    assert_eq!(progress(), (Removal::Exported, Some(Generation(2))));
+    let again = proof(&release).await.export(async |_| Err("called twice"));
+    assert_eq!(again.await?, Ok(()));
+    assert_eq!(rig.log.find("disk is exported").len(), 1);
+
+    rig.sled.restore(rig.id).await;
+    path(&rig.lease("test"), "file").write("back").await?;
+    assert_eq!(progress(), (Removal::Wanted, Some(Generation(3))));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pool_that_is_found_after_its_export_is_exported_again() -> TestResult
+{
+    let owner = Owner::managing(&[1]);
+    let first = owner.want(2, &[]).remove(0);
+    export(&first).await;
+    owner.registry.adopt(u2(1))?;
+    assert_eq!(
+        (&*owner.state(1), owner.exported_through()),
+        ("relinquished", None)
+    );
+    let again = proof(&first).await.export(async |_| Err("it was called"));
+    assert_eq!(again.await?, Err("it was called"));
+    export(&first).await;
+    assert_eq!(
+        (&*owner.state(1), owner.exported_through()),
+        ("exported", Some(2))
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_failed_disks_export_counts_for_its_expungement() -> TestResult {
+    let owner = Owner::managing(&[1]);
+    export(&owner.registry.fail(id(1), "faulted")?).await;
+    assert_eq!(owner.want(2, &[]).len(), 1);
+    assert_eq!(
+        (&*owner.state(1), owner.exported_through()),
+        ("exported", Some(2))
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_held_disk_does_not_hold_back_the_answer_for_another() -> TestResult {
+    let owner = Owner::restarted();
+    let progress = |disk, generation| {
+        owner.registry.inventory().progress(id(disk), Generation(generation))
+    };
+    owner.want(1, &[1, 2, 3]);
+    owner.registry.adopt(u2(1))?;
+    assert_eq!(progress(1, 1), Removal::NotApplied);
+    owner.recovery().finish();
+    let _stuck = owner.consumer.lease(id(1))?;
+    owner.want(2, &[2, 3]);
+    export(&owner.want(3, &[3])[0]).await;
+    // Being let go is not being removed.
+    owner.registry.lose(id(3))?;
+
+    assert_eq!((owner.through(), owner.exported_through()), (Some(1), Some(1)));
+    use Removal::*;
+    assert_eq!(
+        [1, 2, 3, 4].map(|n| progress(n, 3)),
+        [Releasing, Exported, Wanted, Unknown]
+    );
+    assert_eq!(progress(2, 4), NotApplied);
+    Ok(())
+}
+
+/// As in an HTTP handler, whose closures borrow `self`.
+#[tokio::test]
+async fn teardown_runs_in_a_task_with_closures_that_borrow() -> TestResult {
+    struct Agent(Registry, String);
+    impl Agent {
+        async fn zfs(&self, argument: &str) -> io::Result<()> {
+            tokio::task::yield_now().await;
+            assert!(argument.starts_with(&self.1));
+            Ok(())
+        }
+
+        async fn tear_down(&self) -> TestResult {
+            let destroy = async |p: &Withdrawn| self.zfs(&p.zfs_name()).await;
+            self.0.destroy_dataset(id(1), DEBUG, NOW, destroy).await??;
+            let left = self.0.use_only_these_disks(Generation(2), [])?;
+            let proof = left[0].relinquished().await?;
+            proof
+                .export(async |p| self.zfs(&p.pool().to_string()).await)
+                .await??;
+            let export = left[1].export_unaudited(async |pool| {
+                self.zfs(&pool.to_string()).await
+            });
+            Ok(export.await??)
+        }
+    }
+    let owner = Owner::managing(&[1, 2]);
+    let agent = Agent(owner.registry.clone(), "oxp_".into());
+    tokio::spawn(async move { agent.tear_down().await }).await??;
+    assert_eq!(owner.exported_through(), Some(2));
+    assert!(owner.registry.flush().now_or_never().is_some());
+    Ok(())
+}
