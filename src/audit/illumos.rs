@@ -9,8 +9,9 @@ use std::io;
 use rustix::fs::{self, FileType};
 use rustix::io::Errno;
 
+use super::inspection::{Devices, Inspection};
 use super::scan::System;
-use super::targets::{Devices, Inspection, Target};
+use super::targets::Target;
 use super::unless_gone;
 use crate::count::ProcessUse;
 use crate::mounts::system::illumos_device;
@@ -131,8 +132,8 @@ impl<P: Procfs> Illumos<P> {
         }
     }
 
-    /// Looks at a file's path, if it may be in a snapshot, which the mount table
-    /// hides, or if datasets are plain directories.
+    /// Looks at a file's path if it may be in a snapshot, which the mount
+    /// table hides, or if datasets are plain directories.
     fn path(
         &self,
         pid: u32,
@@ -173,9 +174,9 @@ fn all_of(steps: impl Iterator<Item = io::Result<()>>) -> io::Result<()> {
     steps.map(unless_gone).fold(Ok(()), Result::and)
 }
 
-/// A file that cannot be described is not in a mounted pool: ZFS fails only once
-/// it has been unmounted by force, as a destroyed snapshot always is. What is
-/// left are the errors that say nothing about the file.
+/// A file that cannot be described is not in a mounted pool: ZFS fails only
+/// once it has been unmounted by force, as a destroyed snapshot always is. What
+/// is passed on are the errors that say nothing about the file.
 fn unless_harmless(errno: Errno) -> io::Result<()> {
     match errno {
         Errno::ACCESS | Errno::PERM | Errno::NAMETOOLONG => Err(errno.into()),

@@ -7,8 +7,9 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, StatxFlags};
 use rustix::io::Errno;
 
+use super::inspection::{Devices, Inspection};
 use super::scan::System;
-use super::targets::{Devices, Inspection, Target};
+use super::targets::Target;
 use super::unless_gone;
 use crate::count::ProcessUse;
 use crate::mounts::system::{parse_device, parse_mountinfo};

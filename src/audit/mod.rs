@@ -6,8 +6,10 @@
 
 #[cfg(any(not(target_os = "linux"), test))]
 mod illumos;
+mod inspection;
 #[cfg(target_os = "linux")]
 mod linux;
+mod lookup;
 mod report;
 mod scan;
 mod targets;
@@ -66,13 +68,12 @@ struct Shared {
 
 impl Auditor {
     pub(crate) fn new(audit: Audit, mounts: Arc<Mounts>) -> Self {
-        let scanner = cfg_select! {
-            target_os = "linux" => { Some(Scanner::new(linux::Linux, PATIENCE)) }
-            _ => {{
-                let system = illumos::Illumos(illumos::Kernel);
-                cfg!(target_os = "illumos").then(|| Scanner::new(system, PATIENCE))
-            }}
-        };
+        #[cfg(target_os = "linux")]
+        let system = Some(linux::Linux);
+        #[cfg(not(target_os = "linux"))]
+        let system = cfg!(target_os = "illumos")
+            .then_some(illumos::Illumos(illumos::Kernel));
+        let scanner = system.map(|system| Scanner::new(system, PATIENCE));
         let shared = Shared { mounts, scanner, waiting: Mutex::default() };
         let thread = Pool::new("disk-audit", 1);
         Self { audit, thread, shared: Arc::new(shared) }

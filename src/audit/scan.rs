@@ -5,7 +5,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::targets::{Inspection, MountView, PoolLookup, Targets};
+use super::inspection::Inspection;
+use super::lookup::PoolLookup;
+use super::targets::{MountView, Targets};
 use super::workers::{Progress, Question, Workers};
 use super::{Findings, Scope, Unanswered, UninspectedProcess};
 use super::{failed_to, unless_gone};

@@ -10,8 +10,9 @@ use rustix::io::Errno;
 use uuid::Uuid;
 
 use super::illumos::{Illumos, Procfs};
+use super::inspection::Devices;
 use super::scan::Scanner;
-use super::targets::{Devices, MountView};
+use super::targets::MountView;
 use super::workers::MAX_THREADS;
 use super::{Findings, Scope, Unanswered, UninspectedProcess};
 use crate::count::Holder;

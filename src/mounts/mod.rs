@@ -87,10 +87,6 @@ impl Mounts {
         async move { Place::find(&mounts, mounts.read().await, &absolute) }
     }
 
-    pub(crate) fn locate_blocking(&self, absolute: &Utf8Path) -> Result<Place> {
-        Place::find(self, self.read_blocking(), absolute)
-    }
-
     /// The datasets that are mounted at or below a real path. Blocks.
     pub(crate) fn datasets_below(
         &self,

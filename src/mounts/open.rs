@@ -15,9 +15,9 @@ use super::table::{Mount, Owner};
 use super::{Mounts, Reading, Source};
 use crate::names::{ErrorKind, Fault, Location};
 
-/// Past this many, all are forgotten, so that destroyed datasets do not pile up.
+/// Past this many all are forgotten, so that destroyed datasets do not pile up.
 const MAX_VERIFIED: usize = 16 * 1024;
-/// How long to wait for a snapshot's expired mount to go, and how often to look.
+/// How long a snapshot's expired mount is given to go.
 const EXPIRY_WAIT: Duration = Duration::from_secs(10);
 const EXPIRY_POLL: Duration = Duration::from_millis(2);
 

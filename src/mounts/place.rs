@@ -39,12 +39,13 @@ impl Place {
         let root = mounts.root();
         let mount = table.holding(root.as_std_path(), absolute.as_std_path());
         if let Some(mount) = mount
-            && let Some(Owner { pool, dataset: Some(name), snapshot, is_named }) =
-                mount.owner.clone()
+            && let Some(owner) = mount.owner.clone()
+            && let Owner { pool, dataset: Some(name), snapshot, .. } = owner
             && let Some(shown) = Utf8Path::from_path(&mount.subdirectory)
             && let Ok(below) = absolute.strip_prefix(&mount.point)
         {
-            let rest = if is_named { shown.join(below) } else { below.into() };
+            let rest =
+                if owner.is_named { shown.join(below) } else { below.into() };
             let dataset = Dataset::Known(name);
             return Ok(Self { pool, dataset, snapshot, rest });
         }

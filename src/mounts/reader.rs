@@ -144,8 +144,9 @@ impl State {
             // A stand-in such as tmpfs has nothing but its place to tell it
             // from the next filesystem to get its number.
             let is_on_device = mount.source.starts_with("/dev/");
+            let pool = mount.owner.as_ref().map(|owner| owner.pool);
             let is_in_pool = mount.is_whole()
-                && matches!(&mount.owner, Some(o) if o.pool != PoolName::Ramdisk);
+                && pool.is_some_and(|pool| pool != PoolName::Ramdisk);
             let is_another = |known: &Mount| {
                 known.source != mount.source
                     || (known.point != mount.point && !is_on_device)

@@ -320,7 +320,7 @@ fn refuse(kind: ErrorKind, name: &str, why: &str) -> io::Error {
     io::Error::new(kind, format!("dataset {name:?} {why}"))
 }
 
-/// Files keep their modes and times. A mount point is copied as an empty directory.
+/// Files keep their modes and times. A mount point becomes an empty directory.
 fn copy_tree(
     from: &Path,
     to: &Path,

@@ -179,6 +179,7 @@ async fn a_zvol_is_known_by_its_link() -> TestResult {
         rig.registry().withdraw_dataset(rig.id, name.parse().unwrap())
     };
     soon(withdraw("crypt/vol")?.withdrawn()).await?;
+    soon(withdraw("crypt/volume-part1/no/such")?.withdrawn()).await?;
     let holder = process(cat.0.id(), "cat", &[OpenFile]);
     let withdrawal = withdraw("crypt/volume")?;
     until(|| withdrawal.blockers().holders == [holder.clone()]).await;
