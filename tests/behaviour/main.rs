@@ -6,6 +6,7 @@ mod async_mode;
 mod audit;
 mod blocking_code;
 mod blocking_mode;
+mod cancellation;
 mod claims;
 mod commands;
 #[cfg(target_os = "linux")]

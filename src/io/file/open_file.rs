@@ -126,10 +126,7 @@ impl OpenFile {
             order = order.awaiting(file);
         }
         // Anyone may have renamed the file, to a name that is being written.
-        if has_work
-            && !self.is_temporary
-            && (may_have_moved || how != FileJob::Read)
-        {
+        if has_work && !self.is_temporary {
             order = order.awaiting(Key::Content(dataset));
         }
         if how != FileJob::Read {
