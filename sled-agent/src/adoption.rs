@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use disk_lease::{
-    DatasetName, DiskIdentity, DiskSpec, PoolName, Registry, Release,
+    DatasetName, DiskIdentity, DiskSpec, DiskState, PoolName, Registry, Release,
 };
 use slog::{Logger, warn};
 use tokio::time::timeout;
@@ -116,9 +116,13 @@ async fn offer_datasets(
     os: &Os,
     disk: &DiskSpec,
 ) -> Result<()> {
-    // The last agent may have died before it had mounted everything.
+    let status = registry.disk_status(disk.id());
+    let is_wanted = status.is_some_and(|s| s.state == DiskState::Managed);
     let list = async {
-        os.zpool_import(disk).await?;
+        // The last agent may have died before it had mounted everything.
+        if is_wanted {
+            os.zpool_import(disk).await?;
+        }
         os.zfs_list(disk.pool()).await
     };
     let names = match with_deadline(list).await {

@@ -146,6 +146,13 @@ impl Os {
             return Ok(());
         }
         let (top, crypt) = (pool.to_string(), format!("{pool}/crypt"));
+        let place = self.pool_directory(pool);
+        let mut get = zfs(["get", "-H", "-o", "value", "mountpoint", &top]);
+        if run(&mut get).await?.strip_suffix('\n') != Some(place.as_str()) {
+            run(&mut zfs(["set", &format!("mountpoint={place}"), &top]))
+                .await?;
+        }
+
         let listing = list(pool, "name,mounted,keystatus,mountpoint").await?;
         let rows: Vec<[&str; 4]> = listing
             .lines()
@@ -153,11 +160,6 @@ impl Os {
             .collect();
         let row = |name: &str| rows.iter().find(|row| row[0] == name);
 
-        let place = self.pool_directory(pool);
-        if row(&top).is_some_and(|[.., mount_point]| *mount_point != place) {
-            run(&mut zfs(["set", &format!("mountpoint={place}"), &top]))
-                .await?;
-        }
         match row(&crypt) {
             Some([_, _, "unavailable", _]) => {
                 run(zfs(["load-key", &crypt]).stdin(key(pool)?)).await?;

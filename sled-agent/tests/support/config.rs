@@ -30,6 +30,10 @@ pub fn disks<const N: usize>() -> [Disk; N] {
 }
 
 impl Disk {
+    pub fn serial(self) -> String {
+        format!("SN{:06}", self.slot)
+    }
+
     pub fn dataset_id(self, kind: &str) -> String {
         uuid(format!("{} {kind}", self.pool)).to_string()
     }
@@ -55,9 +59,9 @@ pub fn config(generation: u64, wanted: &[Disk]) -> Value {
         (Map::new(), Map::new(), Map::new());
     let artifact = json!({ "type": "artifact", "hash": sha256(b"an image") });
     for disk in wanted {
-        let Disk { slot, id, pool } = disk;
+        let Disk { slot, id, pool } = *disk;
         let pool_name = format!("oxp_{pool}");
-        let serial = format!("SN{slot:06}");
+        let serial = disk.serial();
         let identity =
             json!({ "vendor": "1b96", "model": "U2-3200", "serial": serial });
         let entry = json!({ "identity": identity, "id": id, "pool_id": pool });

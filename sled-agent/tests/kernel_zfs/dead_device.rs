@@ -1,0 +1,89 @@
+//! A device that fails under load.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{fs, thread};
+
+use serde_json::json;
+
+use crate::config::{config, disks, sha256, uuid};
+use crate::guest::{self, Device};
+use crate::rig::{self, is_imported, plug, pool};
+use crate::run::run;
+use crate::sled::{call, eventually};
+
+const UPLOADERS: usize = 3;
+static UPLOADS: AtomicUsize = AtomicUsize::new(0);
+
+#[test]
+#[ignore = "needs the guest: run .ci/zfs-guest"]
+fn another_disk_is_exported_while_one_is_stuck() {
+    let Some((mut sled, _)) = rig::enter() else { return };
+    let all @ [dying, leaving, staying] = disks();
+    for (device, disk) in (0..).zip(all) {
+        plug(&sled, &disk.serial(), Device(device));
+    }
+    sled.restart();
+    // With one disk to choose from, the debug collector chooses it.
+    sled.apply(&config(1, &[dying]));
+    eventually("the collector chooses", || {
+        sled.holders(dying).contains(&"dump-devices".into())
+    });
+    sled.apply(&config(2, &all));
+    sled.start_vm("on dying", &json!({ "root_disk": dying.id }));
+    sled.start_vm("on leaving", &json!({ "root_disk": leaving.id }));
+    for n in 0..UPLOADERS {
+        let bundle = dying.bundle(&format!("load {n}"));
+        sled.call("POST", &bundle, "").expect(204);
+        let url = sled.url(&bundle);
+        thread::spawn(move || upload_until_refused(&url));
+    }
+    eventually("there is load", || {
+        UPLOADS.load(Ordering::Relaxed) >= UPLOADERS
+    });
+
+    Device(0).fail();
+    eventually("the disk is stuck", || sled.disk(dying)["state"] == "stuck");
+    assert_eq!(sled.disk(dying)["cause"]["kind"], "lost");
+
+    sled.set_config(&config(3, &[dying, staying]));
+    sled.await_exported(leaving);
+    assert!(!is_imported(leaving));
+    assert_eq!(sled.get("/inventory").json()["exported_through"], 3);
+
+    let vm = format!("/vmms/{}", uuid("late"));
+    sled.put(&vm, &json!({ "root_disk": dying.id })).expect(409);
+    sled.put(&vm, &json!({})).expect(204);
+    sled.upload_bundle(&staying.bundle("bundle"), b"bytes");
+    fs::write(sled.root.join("var/svc/log/ntp.log.0"), "rotated").unwrap();
+    sled.await_archived(staying, "global", &["ntp.log.0"]);
+
+    sled.apply(&config(4, &[staying]));
+    assert_eq!(sled.progress(dying, 4), "stuck");
+    eventually("the export is reported", || {
+        let inventory = sled.get("/inventory").json();
+        assert_eq!(inventory["relinquished_through"], 3);
+        inventory["export_failures"][pool(dying)] == "it is suspended"
+    });
+
+    Device(0).revive();
+    run(&["zpool", "clear", &pool(dying)]);
+    sled.await_exported(dying);
+    assert!(!is_imported(dying));
+    guest::pass();
+}
+
+/// Finalizing syncs, which is what blocks on a dead pool.
+fn upload_until_refused(url: &str) {
+    let bytes = vec![7; 1 << 16];
+    let transfer = format!("{url}/transfer?offset=0");
+    let finalize = format!("{url}/finalize?hash={}", sha256(&bytes));
+    let succeeds = |method, url: &str, body: &[u8]| {
+        call(method, url, body).is_ok_and(|reply| reply.status == 204)
+    };
+    while succeeds("PUT", &transfer, &bytes)
+        && succeeds("POST", &finalize, b"")
+        && succeeds("POST", url, b"")
+    {
+        UPLOADS.fetch_add(1, Ordering::Relaxed);
+    }
+}
