@@ -47,7 +47,7 @@ async fn assert_delays(rig: &Rig, cat: Outsider, uses: &[ProcessUse]) {
     release.fence();
     assert_eq!(rig.holders().len(), 1);
     assert_eq!(release.blockers().waiting_for, [Wait::Audit]);
-    proof(&rig.sled.expunge(rig.other).await).await;
+    _ = proof(&rig.sled.expunge(rig.other).await).await;
     drop(cat);
     assert!(matches!(
         proof(&release).await.audit(),
@@ -131,7 +131,7 @@ async fn this_process_is_audited_once_the_count_is_zero() -> TestResult {
     claim.retract();
     until(|| this_process_uses(&release.blockers().holders, OpenFile)).await;
     drop(escaped);
-    proof(&release).await;
+    _ = proof(&release).await;
     Ok(())
 }
 
@@ -178,17 +178,17 @@ async fn a_zvol_is_known_by_its_link() -> TestResult {
     let withdraw = |name: &str| {
         rig.registry().withdraw_dataset(rig.id, name.parse().unwrap())
     };
-    soon(withdraw("crypt/vol")?.withdrawn()).await?;
-    soon(withdraw("crypt/volume-part1/no/such")?.withdrawn()).await?;
+    _ = soon(withdraw("crypt/vol")?.withdrawn()).await?;
+    _ = soon(withdraw("crypt/volume-part1/no/such")?.withdrawn()).await?;
     let holder = process(cat.0.id(), "cat", &[OpenFile]);
     let withdrawal = withdraw("crypt/volume")?;
     until(|| withdrawal.blockers().holders == [holder.clone()]).await;
     let release = rig.expunge().await;
     until(|| release.blockers().holders.contains(&holder)).await;
-    proof(&rig.sled.expunge(rig.other).await).await;
+    _ = proof(&rig.sled.expunge(rig.other).await).await;
     assert!(!is_relinquished(&release));
     drop(cat);
-    proof(&release).await;
+    _ = proof(&release).await;
     Ok(())
 }
 
@@ -212,7 +212,7 @@ async fn a_scan_that_cannot_run_blocks_the_proof() -> TestResult {
     let release = rig.expunge().await;
     audit_fails(&release, "cannot resolve the pool's directory").await;
     fs::remove_file(pool)?;
-    proof(&release).await;
+    _ = proof(&release).await;
     Ok(())
 }
 
@@ -254,7 +254,7 @@ async fn a_pool_that_turns_up_after_its_release_is_audited() -> TestResult {
     let intend =
         |n, disks| rig.registry().use_only_these_disks(Generation(n), disks);
     intend(2, vec![u2(1)])?;
-    proof(&intend(3, vec![])?[0]).await;
+    _ = proof(&intend(3, vec![])?[0]).await;
 
     let dir = rig.sled.root().join(format!("pool/ext/{}", id(1)));
     fs::create_dir(&dir)?;

@@ -117,7 +117,7 @@ async fn in_a_plain_directory_too_deep_for_the_kernel_to_name() {
     until("this process is named", || release.blockers().holders.len() == 1)
         .await;
     drop(dir);
-    proof(&release).await;
+    _ = proof(&release).await;
 }
 
 #[tokio::test]
@@ -148,7 +148,7 @@ async fn in_a_relay_of_processes_that_each_start_the_next_and_exit() {
     }
     fs::remove_file(baton).unwrap();
     for release in releases {
-        proof(&release).await;
+        _ = proof(&release).await;
     }
 }
 
@@ -163,7 +163,7 @@ async fn through_a_bind_mount_that_outlasts_the_pools_own() {
     let outsiders = Outsiders::using(&elsewhere);
     look_at_mounts(&sled).await;
     volume.unmount();
-    outsiders.delay(&sled.expunge(id).await).await;
+    _ = outsiders.delay(&sled.expunge(id).await).await;
 }
 
 #[tokio::test]
@@ -178,7 +178,7 @@ async fn in_a_directory_bound_into_the_pool() {
     fs::create_dir(&source).unwrap();
     fs::create_dir(&bound).unwrap();
     mount_bind(source.as_str(), bound.as_str()).unwrap();
-    Outsiders::using(&bound).delay(&sled.expunge(id).await).await;
+    _ = Outsiders::using(&bound).delay(&sled.expunge(id).await).await;
 }
 
 async fn hold_unmount_and_expunge(
@@ -197,7 +197,7 @@ async fn delay_until_device_is_free(
     volume: &Volume,
 ) {
     assert!(volume.is_in_use());
-    outsiders.delay(&release).await;
+    _ = outsiders.delay(&release).await;
     assert!(!volume.is_in_use());
 }
 
@@ -277,11 +277,15 @@ async fn on_a_dataset_that_is_also_bound_into_a_zone_root() {
     let withdrawal = withdraw("crypt/data").unwrap();
     until("all four are named", || withdrawal.blockers().holders.len() == 4)
         .await;
-    withdraw("crypt/debug").unwrap().withdrawn_within(PATIENCE).await.unwrap();
+    _ = withdraw("crypt/debug")
+        .unwrap()
+        .withdrawn_within(PATIENCE)
+        .await
+        .unwrap();
     whole.end();
     until("two are named", || withdrawal.blockers().holders.len() == 2).await;
     part.end();
-    withdrawal.withdrawn_within(PATIENCE).await.unwrap();
+    _ = withdrawal.withdrawn_within(PATIENCE).await.unwrap();
 }
 
 #[tokio::test]
@@ -301,8 +305,8 @@ async fn not_on_a_system_filesystem_that_is_or_was_bound_into_a_zone_root() {
     look_at_mounts(&sled).await;
     halted.iter().for_each(|dir| unmount_now(dir));
 
-    proof(&sled.expunge(unbound).await).await;
-    proof(&sled.expunge(bound).await).await;
+    _ = proof(&sled.expunge(unbound).await).await;
+    _ = proof(&sled.expunge(bound).await).await;
     users.into_iter().for_each(Outsiders::end);
 }
 
@@ -312,7 +316,7 @@ async fn on_a_dataset_mounted_outside_its_pools_directory() {
     let Some((sled, [id])) = sled::isolated().await else { return };
     let dir = scratch().join("var/fm");
     mount_tmpfs(&format!("{}/backing/fmd", sled.spec(id).pool()), &dir);
-    Outsiders::using(&dir).delay(&sled.expunge(id).await).await;
+    _ = Outsiders::using(&dir).delay(&sled.expunge(id).await).await;
 }
 
 #[tokio::test]
@@ -322,8 +326,8 @@ async fn not_on_another_pools_dataset_in_this_ones_place() {
     let dir = debug_dir(&sled, ours);
     mount_tmpfs(&sled.location(theirs, DatasetName::DEBUG).zfs_name(), &dir);
     let outsiders = Outsiders::using(&dir);
-    proof(&sled.expunge(ours).await).await;
-    outsiders.delay(&sled.expunge(theirs).await).await;
+    _ = proof(&sled.expunge(ours).await).await;
+    _ = outsiders.delay(&sled.expunge(theirs).await).await;
 }
 
 #[tokio::test]
@@ -339,7 +343,7 @@ async fn in_a_snapshot_across_a_lazy_unmount() {
     let outsiders = Outsiders::using(&sled.real_path(&snapshot));
     unmount_lazily(&dir);
     holder.release();
-    outsiders.delay(&sled.expunge(id).await).await;
+    _ = outsiders.delay(&sled.expunge(id).await).await;
 }
 
 #[tokio::test]
@@ -351,14 +355,14 @@ async fn on_a_zvol_or_a_filesystem_on_one() {
     fs::create_dir_all(&links).unwrap();
     symlink(&volume.device, links.join("volume")).unwrap();
     let outsiders = Outsiders::using(&volume.dir);
-    proof(&sled.expunge(other).await).await;
+    _ = proof(&sled.expunge(other).await).await;
 
     // This process has the device open for as long as it has the volume.
     let release = sled.expunge(id).await;
     until("all three are named", || release.blockers().holders.len() == 3)
         .await;
     drop(volume);
-    outsiders.delay(&release).await;
+    _ = outsiders.delay(&release).await;
 }
 
 /// The pool's filesystem leaves this table in both cases.
@@ -393,14 +397,14 @@ async fn in_another_namespace_only_if_the_device_is_still_the_pools() {
             (stranger, _) => stranger.end(),
         }
     };
-    proof(&sled.expunge(gone).await).await;
+    _ = proof(&sled.expunge(gone).await).await;
     stranger.end();
 
     let debug = mount_dataset(&sled, kept, "crypt/debug");
     look_at_mounts(&sled).await;
     let (outsider, _) = in_namespace("", &debug).await;
     unmount_now(&debug);
-    outsider.delay(&sled.expunge(kept).await).await;
+    _ = outsider.delay(&sled.expunge(kept).await).await;
 }
 
 #[tokio::test]
@@ -415,8 +419,8 @@ async fn not_on_another_disk_that_reuses_the_block_device() {
     volume.format();
     volume.mount();
     let outsiders = Outsiders::using(&volume.dir);
-    proof(&sled.expunge(old).await).await;
-    outsiders.delay(&sled.expunge(new).await).await;
+    _ = proof(&sled.expunge(old).await).await;
+    _ = outsiders.delay(&sled.expunge(new).await).await;
 }
 
 /// As with ZFS, each tmpfs gets the lowest device number that is free.
@@ -446,6 +450,6 @@ async fn not_on_another_disk_that_reuses_the_device_number() {
     .await;
 
     let outsiders = Outsiders::using(&debug_dir(&sled, new));
-    proof(&sled.expunge(old).await).await;
-    outsiders.delay(&sled.expunge(new).await).await;
+    _ = proof(&sled.expunge(old).await).await;
+    _ = outsiders.delay(&sled.expunge(new).await).await;
 }
