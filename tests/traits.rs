@@ -10,9 +10,10 @@ use std::ops::Deref;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use disk_lease::testing::TestSled;
+use disk_lease::testing::{TestPools, TestSled};
 use disk_lease::*;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -52,15 +53,21 @@ macro_rules! places {
     };
 }
 
-places!(Lease, Claim, Location);
+places!(Location);
 
-/// A place that stands for one open file or process, and so has no copies.
+/// A place that stands for one hold, file or process, and so has no copies.
 macro_rules! unique_places {
     ($($ty:ty),+ $(,)?) => {
         places!($($ty),+);
         lack!([$($ty),+]: [Clone]);
     };
 }
+
+unique_places!(Lease, Leases, Claim, Claim<Pathless>);
+unique_places!(PendingClaim, PendingClaim<Pathless>);
+
+// A dataset's lease is a lease, and leads nowhere that a lease does not.
+have!(DatasetLease: [Send, Sync, Debug, Deref<Target = Lease>, Into<Lease>]);
 
 /// What is the same in both modes.
 macro_rules! chain {
@@ -123,26 +130,44 @@ assert_type_eq_all!(OwnedFile, OwnedFile<ReadOnly, Async>);
 have!([Async, Blocking]: [Mode]);
 have!([ReadOnly, Writable]: [FileAccess]);
 
+// A child's pipes block only in blocking mode.
+assert_type_eq_all!(<Async as Mode>::Stdin, tokio::process::ChildStdin);
+assert_type_eq_all!(<Async as Mode>::Stdout, tokio::process::ChildStdout);
+assert_type_eq_all!(<Async as Mode>::Stderr, tokio::process::ChildStderr);
+assert_type_eq_all!(<Blocking as Mode>::Stdin, std::process::ChildStdin);
+assert_type_eq_all!(<Blocking as Mode>::Stdout, std::process::ChildStdout);
+assert_type_eq_all!(<Blocking as Mode>::Stderr, std::process::ChildStderr);
+
 have!([Op<'static, ()>, BlockingTask<()>]: [Future, Send, Unpin, Debug]);
 lack!([Op<'static, ()>, BlockingTask<()>]: [Clone]);
 
-// A holder or a proof comes only from the registry, one at a time.
-have!([Relinquished, Withdrawn]: [Send, Sync, Unpin, Debug]);
-lack!([Lease, Claim, Relinquished, Withdrawn]: [
+// A holder, proof or privilege comes only from the registry, one at a time.
+have!([Relinquished, Withdrawn, Import, Recovery]: [Send, Sync, Unpin, Debug]);
+lack!([
+    Lease, Leases, DatasetLease, PendingClaim, PendingClaim<Pathless>, Claim,
+    Claim<Pathless>, Relinquished, Withdrawn, Import, Recovery,
+]: [
     Clone, Default, DeserializeOwned,
     From<DiskId>, From<Location>, From<Release>, From<Withdrawal>,
 ]);
 lack!(Relinquished: [From<Withdrawn>, From<DiskStatus>]);
+lack!(Recovery: [From<Registry>, From<Consumer>]);
 
-// Dropping a lease lets go of its disk. Dropping a claim must not.
-have!(Lease: [Drop]);
-lack!(Claim: [Drop]);
+// Only `begin` makes a claim, and nothing gives a volume a path.
+lack!(Claim: [From<PendingClaim>, From<Claim<Pathless>>]);
+
+// Dropping a lease or an import ends it. Dropping a claim must not.
+have!([Lease, Import]: [Drop]);
+lack!([Claim, Claim<Pathless>]: [Drop]);
 
 // Handles that hold no disk.
 have!([Registry, Consumer, Release, Withdrawal]: [Clone, Send, Sync, Debug]);
-have!([DiskWatch, InventoryWatch, TestSled]: [Send, Sync, Debug]);
+have!([DiskWatch, InventoryWatch, TestSled, TestPools]: [Send, Sync, Debug]);
 have!(RegistryConfig: [Clone, Default, Send, Sync, Debug]);
 have!([Audit, DiskSpec, Metadata, FileType]: [Clone, Send, Sync, Debug]);
+
+have!(Pathless: [Copy, Send, Sync, Debug]);
+have!(DiskRef: [Copy, Eq, Debug, Display, From<DiskId>, From<PoolName>]);
 
 // Names are map keys, and go into logs and JSON.
 have!([DiskId, PoolName, Generation]: [Copy]);
@@ -155,10 +180,42 @@ have!([DiskId, PoolName, Generation, DatasetName, Location, DiskIdentity]: [
 have!([
     Inventory, DiskStatus, DiskState, ReleaseCause, Wait, WithdrawalStatus,
     Blockers, Holder, Operation, ProcessUse, AuditReport, UninspectedProcess,
+    Unanswered, Removal,
 ]: [Clone, Eq, Send, Sync, Debug, Serialize, DeserializeOwned, JsonSchema]);
-have!([Inventory, DiskStatus, Blockers, Holder]: [Display]);
+have!([Inventory, DiskStatus, Blockers, Holder, Unanswered]: [Display]);
 
 have!([Error, IntentError, FactError, ReleaseError]: [
     std::error::Error, Clone, Send, Sync, Into<io::Error>,
 ]);
+have!(Error: [slog::Value]);
 have!(ErrorKind: [Copy, Eq, Hash, Display]);
+
+/// The bounds of what these calls return, for which there is no type to name.
+#[expect(dead_code, reason = "compiling is the test")]
+fn unnamed(
+    consumer: &Consumer,
+    leases: &Leases,
+    (pending, claim): (&PendingClaim, &Claim),
+    (registry, release, proof): (Registry, Release, Relinquished),
+) {
+    fn sent(_: impl Send) {}
+    fn spawned(_: impl Send + 'static) {}
+
+    sent(consumer.locate("/"));
+    sent(leases.locate("/"));
+    sent(leases.release_requested());
+    spawned(consumer.lease_each(DatasetName::DEBUG));
+    spawned(pending.release_requested());
+    spawned(claim.release_requested());
+    spawned(async move {
+        let (id, name) = (release.disk_id(), DatasetName::DEBUG);
+        let destroy = async |proof: &Withdrawn| run(&proof.zfs_name()).await;
+        _ = registry.destroy_dataset(id, name, Duration::ZERO, destroy).await;
+        _ = proof.export(async |p| run(&p.pool().to_string()).await).await;
+        _ = release.export_unaudited(async |p| run(&p.to_string()).await).await;
+    });
+
+    async fn run(_: &str) -> io::Result<()> {
+        Ok(())
+    }
+}

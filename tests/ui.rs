@@ -8,6 +8,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use camino::{Utf8Path, Utf8PathBuf};
+use similar::{ChangeTag, TextDiff};
 
 const MISTAKES: &str = "ui-tests/fail";
 const TWINS: &str = "ui-tests/pass";
@@ -116,20 +117,9 @@ fn error_codes(stderr: &str) -> BTreeSet<&str> {
     labels.filter(|label| label.starts_with("error")).collect()
 }
 
-/// The lines of both that are outside their longest common subsequence.
 fn changed_lines(old: &str, new: &str) -> usize {
-    let new: Vec<_> = new.lines().collect();
-    let mut common = vec![0; new.len() + 1];
-    for line in old.lines() {
-        let above = common.clone();
-        for (i, other) in new.iter().enumerate() {
-            common[i + 1] = match line == *other {
-                true => above[i] + 1,
-                false => common[i].max(above[i + 1]),
-            };
-        }
-    }
-    old.lines().count() + new.len() - 2 * common[new.len()]
+    let diff = TextDiff::from_lines(old, new);
+    diff.iter_all_changes().filter(|c| c.tag() != ChangeTag::Equal).count()
 }
 
 fn rustc_version() -> String {

@@ -3,14 +3,14 @@
 use std::io;
 use std::path::Path;
 
-use disk_lease::{Consumer, Location};
+use disk_lease::{Claim, Consumer, Location};
 
 fn install_zone(_root: impl AsRef<Path>) {}
 
-fn install(consumer: &Consumer, root: &Location) -> io::Result<()> {
-    println!("{} is installing a zone", consumer.name());
+fn install(consumer: &Consumer, root: &Location) -> io::Result<Claim> {
+    let claim = consumer.claim("oxz_ntp", root)?.begin();
     install_zone(root);
-    Ok(())
+    Ok(claim)
 }
 
 fn main() {}

@@ -1,14 +1,14 @@
-//! A plain path carries no lease, so only a claim gives one.
+//! A plain path carries no lease, so it is only lent, to a closure.
 
 use std::io;
 use std::path::Path;
 
 use disk_lease::LeasedPath;
 
-fn install_zone(_root: impl AsRef<Path>) {}
+fn old_code(_dir: impl AsRef<Path>) {}
 
-fn install(root: LeasedPath<'_>) -> io::Result<()> {
-    install_zone(&root);
+async fn run(dir: LeasedPath<'_>) -> io::Result<()> {
+    old_code(&dir);
     Ok(())
 }
 

@@ -3,13 +3,14 @@
 use std::io;
 
 use camino::Utf8Path;
-use disk_lease::LeasedPath;
+use disk_lease::{Claim, LeasedPath};
 
 fn set_dump_dir(_dir: &Utf8Path) {}
 
-fn choose(dir: LeasedPath<'_>) -> io::Result<()> {
+fn choose(dir: LeasedPath<'_>) -> io::Result<Claim> {
+    let claim = dir.claim("dumpadm")?.begin();
     set_dump_dir(&dir);
-    Ok(())
+    Ok(claim)
 }
 
 fn main() {}

@@ -5,7 +5,7 @@ use std::io;
 use disk_lease::Lease;
 
 async fn sync_log_dir(lease: Lease, log: &str) -> io::Result<()> {
-    let dir = lease.disk().locate(log)?.parent();
+    let dir = lease.disk().locate(log).await?.parent();
     if let Some(dir) = dir {
         dir.sync_dir().await?;
     }

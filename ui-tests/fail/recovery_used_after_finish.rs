@@ -1,0 +1,15 @@
+//! Once recovery is finished, a proof may be out, so no survivor can be added.
+
+use disk_lease::{Claim, Consumer, Location, Recovery, Result};
+
+fn recover(
+    recovery: Recovery,
+    zones: &Consumer,
+    root: &Location,
+) -> Result<Claim> {
+    recovery.finish();
+    let claim = recovery.claim(zones, "oxz_ntp", root, &[])?;
+    Ok(claim)
+}
+
+fn main() {}

@@ -1,0 +1,12 @@
+//! A path from `Leases` borrows them all.
+
+use disk_lease::{Leases, Location, Result};
+
+async fn read(leases: Leases, log: &Location) -> Result<Vec<u8>> {
+    let log = leases.path(log)?;
+    let bytes = log.read().await?;
+    leases.release();
+    Ok(bytes)
+}
+
+fn main() {}
