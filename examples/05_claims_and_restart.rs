@@ -1,67 +1,61 @@
 //! Lesson 5: a claim stands for a use that outlives handles, and the agent.
 //!
-//! A zone needs a real path, and only a claim gives one. The registry stores
-//! nothing, so after a restart the agent claims whatever is still running, and
-//! no proof is given until it says that it has.
+//! A claim is pending while it is gathered, and dropping it then lets go. Once
+//! it has begun, only `retract` does. The registry stores nothing, so after a
+//! restart the agent claims whatever is still running, and no proof is given
+//! until it says that it has.
 
 use std::io;
 
 use disk_lease::testing::TestSled;
-use disk_lease::{
-    Audit, DatasetName, Generation, Registry, RegistryConfig, Wait,
-};
+use disk_lease::{Consumer, DatasetName, Generation, Location, Wait};
 
-fn boot_zone(sled: &TestSled) -> io::Result<()> {
-    let lease = sled.registry().consumer("zones").lease(sled.disk_ids()[0])?;
-    let root = lease.disk().dataset(DatasetName::ZONE)?.nested("oxz_ntp")?;
-    let claim = root.claim("oxz_ntp")?;
-    println!("zonecfg: set zonepath={}", claim.path()?);
+fn boot_vm(vms: &Consumer, root: &Location, zvol: &Location) -> io::Result<()> {
+    let lease = vms.lease(zvol.disk())?;
+    let pending = vms.claim("oxz_vm", root)?;
+    // If the volume is refused, `?` lets go of the root too.
+    let pending = pending.with_volume(lease.disk(), zvol.dataset().clone())?;
+
+    // Only a claim that has begun gives the path that a zone needs.
+    let claim = pending.begin();
+    println!("zonecfg: set zonepath={}", claim.path());
     Ok(())
-}
-
-/// The registry of a new process, which knows nothing yet.
-fn restart(sled: &TestSled) -> io::Result<Registry> {
-    let log = slog::Logger::root(slog::Discard, slog::o!());
-    let config = RegistryConfig {
-        root: sled.root().to_owned(),
-        // The sled's datasets are plain directories, and its zone is pretend.
-        require_mounts: false,
-        audit: Audit::Off,
-        ..Default::default()
-    };
-    Registry::new(&log, config)
 }
 
 #[tokio::main]
 async fn main() -> io::Result<()> {
-    let sled = TestSled::new(1).await;
-    let id = sled.disk_ids()[0];
-    boot_zone(&sled)?;
+    let sled = TestSled::new(2).await;
+    let (kept, leaving) = (sled.disk_ids()[0], sled.disk_ids()[1]);
+    let root = sled.location(kept, DatasetName::ZONE.child("oxz_vm")?);
+    let zvol = sled.location(leaving, DatasetName::LOCAL_STORAGE.child("vol")?);
+    boot_vm(&sled.registry().consumer("instances"), &root, &zvol)?;
 
     // The lease and the claim's handle are gone, and the claim stands.
-    let release = sled.expunge(id).await;
+    let release = sled.expunge(leaving).await;
     assert_eq!(release.blockers().holders.len(), 1);
     println!("before the restart: {}", release.blockers());
 
-    // The ledger no longer wants the disk, and its pool is still on the sled.
-    let registry = restart(&sled)?;
-    registry.use_only_these_disks(Generation(2), [])?;
-    registry.adopt(sled.spec(id))?;
+    // A new process finds both pools imported, and its ledger wants only one.
+    let log = slog::Logger::root(slog::Discard, slog::o!());
+    let (registry, recovery) = sled.pools().registry(&log);
+    registry.use_only_these_disks(Generation(2), [sled.spec(kept)])?;
+    registry.adopt(sled.spec(leaving))?;
+    registry.adopt(sled.spec(kept))?;
 
     // Nothing is counted, and that proves nothing.
-    let release = registry.release(id).expect("the disk is not wanted");
+    let release = registry.release(leaving).expect("the disk is not wanted");
     assert_eq!(release.blockers().waiting_for, [Wait::Recovery]);
     println!("after the restart: {}", release.blockers());
 
-    // The agent finds the zone still running.
-    let zones = registry.consumer("zones");
-    let root = zones.location(id, DatasetName::ZONE.child("oxz_ntp")?)?;
-    let claim = zones.claim("oxz_ntp", &root)?;
-    registry.finish_recovery();
-    assert_eq!(release.blockers().holders[0].consumer(), Some("zones"));
+    // The VM is still running. Only recovery can claim a disk that is leaving.
+    let vms = registry.consumer("instances");
+    assert!(vms.claim_volume("oxz_vm", &zvol).is_err());
+    let claim = recovery.claim(&vms, "oxz_vm", &root, &[zvol])?;
+    recovery.finish();
+    assert_eq!(release.blockers().holders[0].consumer(), Some("instances"));
     println!("after recovery: {}", release.blockers());
 
-    // Halt the zone here, and retract only if that worked.
+    // Either disk can ask. Halt the VM here, and retract only if that worked.
     claim.release_requested().await;
     claim.retract();
     println!("{} is relinquished", release.relinquished().await?.pool());

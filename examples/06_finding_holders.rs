@@ -46,7 +46,7 @@ async fn main() -> io::Result<()> {
     assert!(holders.iter().any(|holder| holder.consumer() == Some("dumps")));
     child.kill()?;
 
-    release.relinquished().await?;
+    let _proof = release.relinquished().await?;
     let inventory = sled.registry().inventory();
     assert_eq!(inventory.relinquished_through, inventory.generation);
     println!("{inventory}");
