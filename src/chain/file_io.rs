@@ -82,7 +82,7 @@ macro_rules! readable {
             /// Sets the file's times, after the bytes accepted so far.
             pub fn set_times(&self, times: FileTimes) -> M::Output<'_, ()> {
                 run::<M, _>(&self.$($handle).+, FileJob::Change, move |file| {
-                    file.call("set the times of", |file| file.set_times(times))
+                    file.set_times(times)
                 })
             }
         }

@@ -1,5 +1,8 @@
 //! Failures that nobody is left to hear.
 
+use std::fs::FileTimes;
+use std::time::SystemTime;
+
 use futures::FutureExt;
 use slog::Level;
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
@@ -119,6 +122,9 @@ async fn a_file_that_failed_unheard_is_not_renamed_into_place() -> TestResult {
         fail_unheard().await;
         if has_settled {
             rig.registry().flush().await;
+            // A new time is not a new content.
+            let times = FileTimes::new().set_modified(SystemTime::UNIX_EPOCH);
+            at("dir/new").open().await?.set_times(times).await?;
         }
         for refused in [
             error(at("dir/new").rename(&at("whole")).await),

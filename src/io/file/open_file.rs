@@ -1,6 +1,6 @@
 //! An open file's descriptor, shared by its handle, its jobs and the fence.
 
-use std::fs::File;
+use std::fs::{File, FileTimes};
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, OnceLock, Weak};
@@ -214,6 +214,12 @@ impl OpenFile {
             self.disk.inodes.forget_tears(self.inode.id);
         }
         Ok(())
+    }
+
+    pub(crate) fn set_times(&self, times: FileTimes) -> Result<()> {
+        // Or a torn file would seem to have been rewritten by another program.
+        self.inode.note_made();
+        self.call("set the times of", |file| file.set_times(times))
     }
 
     pub(super) fn commit(&self) -> Result<()> {
