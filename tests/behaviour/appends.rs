@@ -122,3 +122,35 @@ async fn an_append_is_accepted_whole_however_full_the_buffer() -> TestResult {
     );
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 3)]
+async fn a_fence_keeps_each_accepted_record_and_no_other() -> TestResult {
+    const LEN: usize = 500;
+    for round in 0..30 {
+        let rig = Rig::new().await;
+        let mut writers = Vec::new();
+        for name in 0..3 {
+            let lease = rig.lease("test");
+            let mut log = path(&lease, "log").append().await?.into_owned()?;
+            writers.push(tokio::spawn(async move {
+                let mut accepted = 0;
+                while log.write_all(&[name; LEN]).await.is_ok() {
+                    accepted += 1;
+                }
+                accepted
+            }));
+        }
+        let len = || rig.dir.join("log").metadata().unwrap().len();
+        until(|| len() > round * 10_000).await;
+        let release = rig.expunge().await;
+        release.fence();
+        drop(proof(&release).await);
+
+        let log = fs::read(rig.dir.join("log"))?;
+        for (name, writer) in (0..).zip(writers) {
+            let whole = log.chunks(LEN).filter(|found| *found == [name; LEN]);
+            assert_eq!(whole.count(), soon(writer).await?);
+        }
+    }
+    Ok(())
+}

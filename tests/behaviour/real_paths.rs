@@ -244,6 +244,7 @@ async fn no_real_path_is_lent_over_a_withdrawn_dataset() -> TestResult {
     ] {
         assert_eq!(refused, ErrorKind::Withdrawn);
     }
+    path(&lease, "beside").with_real_path(|_| ()).await?;
     assert_eq!(rig.holders(), ["test: lease"]);
     Ok(())
 }

@@ -22,4 +22,5 @@ mod full;
 mod holders;
 mod layout;
 mod races;
+mod revisits;
 mod unmount;

@@ -18,5 +18,6 @@ mod files;
 mod freshness;
 mod links;
 mod paths;
+mod revisits;
 mod staging;
 mod trees;

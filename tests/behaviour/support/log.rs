@@ -16,8 +16,14 @@ pub struct Entry {
 #[derive(Default)]
 pub struct Log {
     entries: Mutex<Vec<Entry>>,
-    parks_errors: Mutex<bool>,
-    resumed: Condvar,
+    parking: Mutex<Parking>,
+    parking_changed: Condvar,
+}
+
+#[derive(Default)]
+struct Parking {
+    is_on: bool,
+    threads: usize,
 }
 
 impl Log {
@@ -35,8 +41,17 @@ impl Log {
 
     /// While this is on, a thread that logs an error waits.
     pub(super) fn park_errors(&self, on: bool) {
-        *self.parks_errors.lock().unwrap() = on;
-        self.resumed.notify_all();
+        self.parking.lock().unwrap().is_on = on;
+        self.parking_changed.notify_all();
+    }
+
+    pub(super) fn wait_for_parked(&self, threads: usize) {
+        let parking = self.parking.lock().unwrap();
+        let too_few = |parking: &mut Parking| parking.threads < threads;
+        let changed = &self.parking_changed;
+        let wait =
+            changed.wait_timeout_while(parking, super::PATIENCE, too_few);
+        assert!(!wait.unwrap().1.timed_out(), "the disk did not stall");
     }
 }
 
@@ -51,8 +66,11 @@ impl Drain for Log {
         record.kv().serialize(record, &mut entry).unwrap();
         self.entries.lock().unwrap().push(entry);
         if level == Level::Error {
-            let parks = self.parks_errors.lock().unwrap();
-            drop(self.resumed.wait_while(parks, |parks| *parks));
+            let mut parking = self.parking.lock().unwrap();
+            parking.threads += 1;
+            self.parking_changed.notify_all();
+            let resumed = self.parking_changed.wait_while(parking, |p| p.is_on);
+            resumed.unwrap().threads -= 1;
         }
         Ok(())
     }

@@ -17,8 +17,7 @@ use super::{DEBUG, describe};
 /// No filesystem can write two bytes here.
 pub const NO_ROOM: SeekFrom = SeekFrom::Start(i64::MAX as u64 - 1);
 
-/// More than a disk has threads for its I/O.
-const STALLED_FILES: usize = 20;
+const THREADS_PER_DISK: usize = 16;
 
 /// Methods are about the disk `id`.
 pub struct Rig {
@@ -81,7 +80,7 @@ impl Rig {
         let dataset = disk_lease::DatasetName::LOCAL_STORAGE;
         let dir = lease.disk().dataset(dataset).unwrap().root();
         let mut files = Vec::new();
-        for _ in 0..STALLED_FILES {
+        for _ in 0..THREADS_PER_DISK {
             files.push(dir.tempfile().await.unwrap());
         }
         self.stall_files(files).await
@@ -93,12 +92,14 @@ impl Rig {
         mut files: Vec<LeasedFile<'_, Writable>>,
     ) -> Stall {
         self.log.park_errors(true);
+        let stall = Stall(self.log.clone());
         // None is dropped yet, since later writes may wait for a close.
         for file in &mut files {
             file.seek(NO_ROOM).await.unwrap();
             file.write_all(b"no room").await.unwrap();
         }
-        Stall(self.log.clone())
+        self.log.wait_for_parked(files.len());
+        stall
     }
 }
 
