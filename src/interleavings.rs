@@ -12,6 +12,7 @@ use shuttle::{Config, Runner, thread};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use uuid::Uuid;
 
+use crate::count::{Hold, Origin, Use, Voucher};
 use crate::*;
 
 const ID: DiskId = DiskId(Uuid::from_u128(1));
@@ -60,11 +61,11 @@ impl Sled {
             ..Default::default()
         };
         let log = slog::Logger::root(slog::Discard, slog::o!());
-        let registry = Registry::new(&log, config).unwrap();
+        let (registry, recovery) = Registry::new(&log, config).unwrap();
         registry.use_only_these_disks(Generation(1), [spec()]).unwrap();
         registry.adopt(spec()).unwrap();
         registry.offer_dataset(ID, DatasetName::DEBUG).unwrap();
-        registry.finish_recovery();
+        recovery.finish();
 
         let file = spec().pool().directory(root).join("crypt/debug/file");
         std::fs::create_dir_all(file.parent().unwrap()).unwrap();
@@ -132,7 +133,7 @@ fn a_holder_hears_the_request_and_can_pass_its_hold_on() {
         let lease = sled.consumer.lease(ID).unwrap();
         sled.spawn(move |sled| {
             block_on(lease.release_requested());
-            let claim = file(&lease).unwrap().claim("zone").unwrap();
+            let claim = file(&lease).unwrap().claim("zone").unwrap().begin();
             lease.release();
             sled.use_disk();
             let lent = claim.lend("bundler").unwrap();
@@ -155,7 +156,7 @@ fn a_claim_that_races_the_fence_is_counted_or_refused() {
             match file(&lease).and_then(|f| f.claim("zone")) {
                 Ok(claim) => {
                     sled.use_disk();
-                    claim.retract();
+                    drop(claim);
                 }
                 Err(error) => assert_eq!(error.kind(), ErrorKind::Fenced),
             }
@@ -186,7 +187,7 @@ fn a_fence_writes_exactly_the_accepted_bytes_and_closes() {
             })
         });
         release.fence();
-        block_on(release.relinquished()).unwrap();
+        let _proof = block_on(release.relinquished()).unwrap();
         let (content, is_open) = (sled.content(), sled.is_file_open());
         assert!(!is_open);
         assert_eq!(content, writer.join().unwrap().0);
@@ -204,7 +205,7 @@ fn a_dropped_file_is_written_and_closed_before_the_proof() {
                 file.write_all(b"c").await.unwrap();
             });
         });
-        block_on(sled.expunge().relinquished()).unwrap();
+        let _proof = block_on(sled.expunge().relinquished()).unwrap();
         assert!(!sled.is_file_open());
         assert_eq!(sled.content(), b"abc");
     });
@@ -270,7 +271,7 @@ fn a_proof_and_a_new_adoption_exclude_each_other() {
 fn an_old_fence_never_cuts_a_disk_that_has_returned() {
     check(|sled| {
         let old = sled.consumer.lease(ID).unwrap();
-        let claim = file(&old).unwrap().claim("zone").unwrap();
+        let claim = file(&old).unwrap().claim("zone").unwrap().begin();
         let release = sled.registry.lose(ID).unwrap();
         let fence = thread::spawn(move || {
             release.fence();
@@ -302,5 +303,123 @@ fn a_file_that_races_a_withdrawal_is_counted_or_refused() {
         sled.assert_unused(proof);
         let refusal = writer.join().unwrap().err().map(|error| error.kind());
         assert!(matches!(refusal, None | Some(ErrorKind::Withdrawn)));
+    });
+}
+
+#[test]
+fn a_second_handle_holds_while_the_first_retracts() {
+    check(|sled| {
+        let root = sled.consumer.location(ID, DatasetName::DEBUG).unwrap();
+        let users = [(); 2].map(|()| {
+            let root = root.clone();
+            sled.spawn(move |sled| {
+                if let Ok(claim) = sled.consumer.claim("zone", &root) {
+                    let claim = claim.begin();
+                    sled.use_disk();
+                    claim.retract();
+                }
+            })
+        });
+        sled.assert_unused(block_on(sled.expunge().relinquished()).unwrap());
+        users.into_iter().for_each(|user| user.join().unwrap());
+    });
+}
+
+#[test]
+fn a_real_path_that_races_the_fence_is_counted_or_refused() {
+    check(|sled| {
+        let lease = sled.consumer.lease(ID).unwrap();
+        let release = sled.expunge();
+        sled.spawn(move |sled| {
+            let lent = file(&lease).and_then(|file| {
+                file.blocking().with_real_path(|_| sled.use_disk())
+            });
+            let refusal = lent.err().map(|error| error.kind());
+            assert!(matches!(refusal, None | Some(ErrorKind::Fenced)));
+        });
+        release.fence();
+        sled.assert_unused(block_on(release.relinquished()).unwrap());
+    });
+}
+
+/// Takes a command's hold, with no lease, as for a disk mounted below its path.
+fn run_command_over_debug(sled: Sled, disk: Arc<io::Disk>) {
+    let what = Use::Command { program: "tar".into() };
+    let origin = Origin::here("model".into());
+    let places = [disk.root(DatasetName::DEBUG)];
+    let hold =
+        Hold::take(&disk.gate, Voucher::Neighbour, origin, what, &places);
+    if let Ok(_hold) = hold {
+        sled.use_disk();
+    }
+}
+
+#[test]
+fn a_command_that_races_the_last_holder_is_counted_or_refused() {
+    check(|sled| {
+        let lease = sled.consumer.lease(ID).unwrap();
+        let disk = lease.disk.clone();
+        sled.spawn(|sled| run_command_over_debug(sled, disk));
+        thread::spawn(move || lease.release());
+        sled.assert_unused(block_on(sled.expunge().relinquished()).unwrap());
+    });
+}
+
+#[test]
+fn a_command_that_races_a_nested_withdrawal_is_counted_or_refused() {
+    check(|sled| {
+        let disk = sled.consumer.lease(ID).unwrap().disk.clone();
+        sled.spawn(|sled| run_command_over_debug(sled, disk));
+        let bundle = DatasetName::DEBUG.child("bundle").unwrap();
+        let withdrawal = sled.registry.withdraw_dataset(ID, bundle).unwrap();
+        sled.assert_unused(block_on(withdrawal.withdrawn()).unwrap());
+    });
+}
+
+#[test]
+fn an_import_that_races_new_intent_is_counted_or_refused() {
+    check(|sled| {
+        sled.registry.fail(ID, "no key").unwrap();
+        let owner = sled.spawn(|sled| match sled.registry.import(spec()) {
+            Ok(import) => {
+                sled.use_disk();
+                import.adopted();
+            }
+            Err(error) => assert_eq!(error, FactError::NotWanted(ID)),
+        });
+        sled.assert_unused(block_on(sled.expunge().relinquished()).unwrap());
+        owner.join().unwrap();
+        assert!(sled.consumer.lease(ID).is_err());
+    });
+}
+
+#[test]
+fn an_export_and_an_import_exclude_each_other() {
+    check(|sled| {
+        let release = sled.registry.fail(ID, "no key").unwrap();
+        let owner = sled.spawn(|sled| {
+            let import = sled.registry.import(spec())?;
+            sled.use_disk();
+            import.adopted();
+            sled.use_disk();
+            Ok(())
+        });
+        let exported = block_on(async {
+            let export = async |proof: &Relinquished| {
+                sled.assert_unused(proof);
+                Ok::<_, ()>(())
+            };
+            release.relinquished().await?.export(export).await
+        });
+        let imported = owner.join().unwrap();
+        let state = sled.registry.disk_status(ID).unwrap().state;
+        match imported {
+            Ok(()) => assert_eq!(state, DiskState::Managed),
+            Err(refusal) => {
+                assert_eq!(FactError::BeingTornDown(ID), refusal);
+                assert_eq!(exported, Ok(Ok(())));
+                assert!(matches!(state, DiskState::Exported { .. }));
+            }
+        }
     });
 }

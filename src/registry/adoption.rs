@@ -33,8 +33,11 @@ impl Adoption {
 
     /// Nothing can hold it again.
     pub(super) fn is_over(&self) -> bool {
-        self.is_exported()
-            || matches!(self.lifecycle, Lifecycle::Relinquished(..))
+        self.is_relinquished() || self.is_exported()
+    }
+
+    pub(super) fn is_relinquished(&self) -> bool {
+        matches!(self.lifecycle, Lifecycle::Relinquished(..))
     }
 
     pub(super) fn is_exported(&self) -> bool {

@@ -8,6 +8,12 @@ use crate::audit::Audit;
 
 /// Settings for [`Registry::new`](crate::Registry::new). The defaults are
 /// production's.
+///
+/// ```
+/// # use disk_lease::RegistryConfig;
+/// let root = "/tmp/simulated-sled".into();
+/// let config = RegistryConfig { root, require_mounts: false, ..Default::default() };
+/// ```
 #[derive(Clone, Debug)]
 pub struct RegistryConfig {
     /// The directory that holds `pool/ext/<id>` and `pool/int/<id>`. It must

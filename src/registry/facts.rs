@@ -8,7 +8,7 @@ use super::lifecycle::{Departure, Event, Lifecycle, Presence};
 use super::shared::Effect;
 use super::state::State;
 use super::{FactError, ReleaseCause};
-use crate::names::{DatasetName, DiskId, DiskSpec, Generation};
+use crate::names::{DatasetName, DiskId, DiskSpec, Generation, PoolName};
 
 /// Disks.
 impl State {
@@ -103,11 +103,11 @@ impl State {
         self.apply(number, event);
     }
 
-    pub(super) fn record_export(&mut self, target: &Target) {
-        let same_pool = self.adoptions.values().filter(|a| {
-            a.spec().pool() == target.pool
-                && (a.is_over() || a.number == target.adoption)
-        });
+    /// None of the pool's adoptions can have holders: it had no rival when the
+    /// caller's proof was given, and the proof has barred any since.
+    pub(super) fn record_export(&mut self, pool: PoolName) {
+        let same_pool =
+            self.adoptions.values().filter(|a| a.spec().pool() == pool);
         for number in Vec::from_iter(same_pool.map(|a| a.number)) {
             self.apply(number, Event::Exported);
         }

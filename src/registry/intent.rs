@@ -82,31 +82,20 @@ impl State {
             o!("generation" => generation.0, "disks" => new.disks.len());
         self.effects.push(Effect::Info(self.log.new(values), "new intent"));
 
-        // A disk that leaves is released even if it is not adopted, since
-        // something may be using its pool regardless. An impossible one is not:
-        // its pool or hardware is another disk's.
-        let is_current =
-            |a: &Adoption| !a.is_removed() && (!a.is_over() || a.is_exported());
-        let old = self.intent.iter().flat_map(|old| old.disks.values());
-        let unadopted = old.filter(|spec| {
-            new.wanting(spec).is_none()
-                && !self.overlapping(spec).any(|a| match a.spec() {
-                    same if same == *spec => is_current(a),
-                    other => {
-                        let stays =
-                            !other.is_u2() || new.wanting(other).is_some();
-                        stays && is_current(a) && !a.is_over()
-                    }
-                })
-        });
-        for spec in Vec::from_iter(unadopted.cloned()) {
-            self.add_adoption(spec);
+        let kept = |a: &&Adoption| a.spec().is_u2() && !a.is_removed();
+        let wanted = self.intent.iter().flat_map(|old| old.disks.values());
+        let adopted = self.adoptions.values().filter(kept).map(Adoption::spec);
+        let leaving =
+            wanted.chain(adopted).filter(|s| new.wanting(s).is_none());
+        for spec in Vec::from_iter(leaving.cloned()) {
+            if self.needs_release(&spec, &new) {
+                self.add_adoption(spec);
+            }
         }
 
         let mut left = Vec::new();
-        let current = self.adoptions.values().filter(|a| is_current(a));
-        let current = current.filter(|a| a.spec().is_u2()).map(|a| a.number);
-        for number in Vec::from_iter(current) {
+        let numbers = self.adoptions.values().filter(kept).map(|a| a.number);
+        for number in Vec::from_iter(numbers) {
             let adoption = self.adoption(number);
             if new.wanting(adoption.spec()).is_some() {
                 adoption.last_wanted = Some(generation);
@@ -116,12 +105,26 @@ impl State {
                 Some(_) => ReleaseCause::Expunged { generation },
                 None => ReleaseCause::Unwanted { generation },
             };
+            let was_relinquished = adoption.is_relinquished();
             self.apply(number, Event::Removed(cause));
             let release = self.adoptions[&number].release();
+            let release = release.filter(|_| !was_relinquished);
             left.extend(release.map(|drain| drain.target.clone()));
         }
         self.intent = Some(new);
         Ok(left)
+    }
+
+    /// A disk that leaves is audited even if it was never adopted, or was lost
+    /// and relinquished long ago, since something may be using its pool. An
+    /// impossible one is not: its pool or hardware is a disk's that stays.
+    fn needs_release(&self, spec: &DiskSpec, new: &Intent) -> bool {
+        let mut others = self.overlapping(spec).filter(|a| !a.is_removed());
+        !others.any(|other| match other.spec() {
+            same if same == spec => !other.is_relinquished(),
+            _ if other.is_over() => false,
+            other => !other.is_u2() || new.wanting(other).is_some(),
+        })
     }
 
     /// The generation through which no removed disk is `outstanding`.

@@ -138,9 +138,12 @@ impl Lifecycle {
             (Releasing(old), Event::Drained(audit)) => {
                 (Relinquished(old, now, audit), Step::Retire)
             }
-            (Releasing(old) | Relinquished(old, ..), Event::Exported) => {
-                (Exported(old, now), Step::Retire)
-            }
+            (
+                Releasing(old) | Returning(old) | Relinquished(old, ..),
+                Event::Exported,
+            ) => (Exported(old, now), Step::Retire),
+            // It was adopted while an earlier adoption was being exported.
+            (Adopted, Event::Exported) => (Expected, Step::Nothing),
 
             (Relinquished(old, at, audit), Event::Lost) => {
                 old.with_pool(Presence::Lost, |d| Relinquished(d, at, audit))
@@ -148,6 +151,10 @@ impl Lifecycle {
             (Relinquished(old, at, audit), Event::Failed(why)) => {
                 let pool = Presence::Failed(why);
                 old.with_pool(pool, |d| Relinquished(d, at, audit))
+            }
+            (Relinquished(old, at, audit), Event::Removed(_)) => {
+                let new = Departure { removed: true, ..old };
+                (Relinquished(new, at, audit), Step::Nothing)
             }
             (Relinquished(old, ..), Event::FoundInUse) => {
                 let (step, fence) = (Step::Close(old.cause), Fence::None);

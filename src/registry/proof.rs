@@ -43,6 +43,10 @@ impl Handle {
         self.shared.read().blockers(&self.target)
     }
 
+    pub(super) fn is_exported(&self) -> bool {
+        self.shared.read().is_exported(&self.target)
+    }
+
     pub(super) fn fence(&self) {
         self.shared.update(|state| state.fence(&self.target));
     }

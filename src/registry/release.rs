@@ -129,7 +129,7 @@ impl Release {
         export: impl AsyncFnOnce(PoolName) -> Result<(), E>,
     ) -> Result<Result<(), E>, ReleaseError> {
         let proof = self.handle.unaudited().await?;
-        if proof.audit != AuditReport::Exported
+        if !self.handle.is_exported()
             && let Err(error) = export(self.pool()).await
         {
             return Ok(Err(error));
@@ -189,7 +189,7 @@ impl Relinquished {
         self,
         export: impl AsyncFnOnce(&Self) -> Result<(), E>,
     ) -> Result<Result<(), E>, ReleaseError> {
-        if self.proof.audit != AuditReport::Exported
+        if !self.proof.handle.is_exported()
             && let Err(error) = export(&self).await
         {
             return Ok(Err(error));
@@ -202,7 +202,7 @@ async fn confirm_export(proof: Proof) -> Result<(), ReleaseError> {
     let Handle { shared, target } = &proof.handle;
     match shared.mounts.is_pool_mounted(target.pool).await {
         Ok(false) => {
-            shared.update(|state| state.record_export(target));
+            shared.update(|state| state.record_export(target.pool));
             Ok(())
         }
         Ok(true) => Err(ReleaseError::StillMounted(target.pool)),

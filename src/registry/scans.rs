@@ -6,7 +6,7 @@ use slog::o;
 
 use super::ReleaseError;
 use super::drain::Target;
-use super::lifecycle::{Event, Lifecycle};
+use super::lifecycle::Event;
 use super::shared::Effect;
 use super::state::State;
 use crate::audit::{AuditReport, Findings};
@@ -157,7 +157,7 @@ impl State {
         self.effects.extend(notes.map(|(log, text)| Effect::Warn(log, text)));
 
         let old = &self.adoptions[&target.adoption];
-        if matches!(old.lifecycle, Lifecycle::Relinquished(..))
+        if old.is_relinquished()
             && target.dataset.is_none()
             && !findings.holders.is_empty()
         {

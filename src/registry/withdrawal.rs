@@ -30,8 +30,16 @@ pub struct Withdrawal {
 }
 
 /// Proof that a dataset was let go. While it exists, the dataset stays
-/// withdrawn. See [`Withdrawal`] and
-/// [`Registry::destroy_dataset`](crate::Registry::destroy_dataset).
+/// withdrawn. [`Registry::destroy_dataset`](crate::Registry::destroy_dataset)
+/// lends one, and a [`Withdrawal`] gives one.
+///
+/// ```
+/// fn destroy(proof: &disk_lease::Withdrawn) -> std::process::Command {
+///     let mut command = std::process::Command::new("zfs");
+///     command.arg("destroy").arg(proof.zfs_name());
+///     command
+/// }
+/// ```
 #[must_use = "a proof keeps its dataset out of use only while it exists"]
 pub struct Withdrawn {
     proof: Proof,

@@ -114,6 +114,17 @@ fn a_failed_disk_drains_and_returns_with_its_claims() -> TestResult {
 }
 
 #[test]
+fn a_disk_that_failed_before_the_first_intent_awaits_export() -> TestResult {
+    let owner = Owner::restarted();
+    owner.recovery().finish();
+    owner.registry.import(u2(1))?.failed("no key");
+    assert_eq!(owner.want(1, &[]).len(), 1);
+    assert_eq!(owner.state(1), "relinquished");
+    assert_eq!(owner.exported_through(), None);
+    Ok(())
+}
+
+#[test]
 fn a_missing_disk_can_be_reported_on_every_pass() -> TestResult {
     let owner = wanting(&[1, 2]);
     let report = || -> Result<_, FactError> {

@@ -36,8 +36,6 @@ mod support;
 mod teardown;
 mod test_sled;
 mod turns;
-#[path = "../support/unaudited.rs"]
-mod unaudited;
 #[cfg(target_os = "linux")]
 mod unreadable;
 mod withdrawal;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use disk_lease::{
     DatasetName, ErrorKind, FactError, Generation, Registry, Release,
-    ReleaseError, Relinquished, Removal, Withdrawn,
+    ReleaseError, Relinquished, Removal, Wait, Withdrawn,
 };
 use futures::{FutureExt, poll};
 
@@ -159,18 +159,31 @@ async fn a_pool_that_is_found_after_its_export_is_exported_again() -> TestResult
     let owner = Owner::managing(&[1]);
     let first = owner.want(2, &[]).remove(0);
     export(&first).await;
+    let stale = proof(&first).await;
     owner.registry.adopt(u2(1))?;
     assert_eq!(
         (&*owner.state(1), owner.exported_through()),
         ("relinquished", None)
     );
-    let again = proof(&first).await.export(async |_| Err("it was called"));
+    let again = stale.export(async |_| Err("it was called"));
     assert_eq!(again.await?, Err("it was called"));
     export(&first).await;
     assert_eq!(
         (&*owner.state(1), owner.exported_through()),
         ("exported", Some(2))
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pool_adopted_during_its_export_is_not_managed() -> TestResult {
+    let owner = Owner::managing(&[1]);
+    let proof = proof(&owner.want(2, &[])[0]).await;
+    owner.want(3, &[1]);
+    proof.export(async |_| owner.registry.adopt(u2(1))).await??;
+    assert_eq!(owner.status(1).waiting_for, [Wait::Adoption]);
+    owner.registry.import(u2(1))?.adopted();
+    assert_eq!(owner.state(1), "managed");
     Ok(())
 }
 

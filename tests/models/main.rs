@@ -4,11 +4,10 @@
 //! and the steps that led to it.
 
 mod files;
+mod handles;
 mod naive_registry;
 mod paths;
 mod registry;
-#[path = "../support/unaudited.rs"]
-mod unaudited;
 mod withdrawals;
 
 use std::fmt::Debug;

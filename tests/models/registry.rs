@@ -1,20 +1,23 @@
-//! The registry against a naive model, with so few ids, pools and serial
-//! numbers that they are reused all the time.
+//! The registry against its documented rules. Half of the cases have so few
+//! ids, pools and serial numbers that they are reused all the time.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
+use camino::Utf8Path;
 use disk_lease::{
-    Claim, Consumer, DatasetName, DiskId, DiskIdentity, DiskSpec, DiskState,
-    ErrorKind, Generation, Lease, Registry, Release, ReleaseError,
-    Relinquished,
+    Audit, Consumer, DatasetName, DiskId, DiskIdentity, DiskSpec, DiskState,
+    DiskStatus, ErrorKind, Generation, IntentError, Location, PoolName,
+    Recovery, Registry, RegistryConfig, Release, Relinquished,
 };
 use futures::FutureExt;
 use uuid::Uuid;
 
-use crate::naive_registry::{Model, Spec, State};
+use crate::handles::Handle;
+use crate::naive_registry::{Model, Spec, User};
 use crate::{Case, cases};
 
 const NAMES: u8 = 4;
+const ZONE: DatasetName = DatasetName::ZONE;
 
 fn disk_id(id: u8) -> DiskId {
     DiskId(Uuid::from_u128(id.into()))
@@ -30,124 +33,191 @@ fn real(spec: Spec) -> DiskSpec {
     }
 }
 
-fn any_name(case: &mut Case) -> u8 {
-    case.below(NAMES.into()) as u8
+/// A disk with this id and pool, on hardware that no other has.
+fn named(id: DiskId, pool: PoolName) -> Spec {
+    let (PoolName::External(uuid) | PoolName::Internal(uuid)) = pool else {
+        unreachable!("the model has no ramdisk")
+    };
+    let [id, number] = [id.0, uuid].map(|uuid| uuid.as_u128() as u8);
+    let is_m2 = matches!(pool, PoolName::Internal(_));
+    Spec { id, pool: number, hardware: u8::MAX - id, is_m2 }
 }
 
-/// Usually a disk in its usual form, so that disks also come back unchanged.
-fn any_spec(case: &mut Case, is_m2: bool) -> Spec {
-    let id = any_name(case);
-    let mut name = || if case.one_in(5) { any_name(case) } else { id };
-    Spec { id, pool: if is_m2 { id } else { name() }, hardware: name(), is_m2 }
+#[track_caller]
+fn check_bounds(is: bool, may: bool, must: bool) {
+    assert!(may || !is, "it is so, and may not be");
+    assert!(is || !must, "it is not so, and must be");
 }
 
-/// Real handles, each with the index of its stay in the model.
+/// `handles` and `proofs` are in the order of the model's.
 struct World {
     registry: Registry,
+    recovery: Option<Recovery>,
     consumer: Consumer,
     model: Model,
-    /// A fenced lease has no stay.
-    leases: Vec<(Lease, Option<usize>)>,
-    claims: Vec<(Claim, usize)>,
-    /// With the stay's number of returns at the time.
-    releases: Vec<(Release, usize, usize)>,
-    proofs: Vec<(Relinquished, usize)>,
+    handles: Vec<Handle>,
+    proofs: Vec<Relinquished>,
+    releases: Vec<Release>,
 }
 
 #[test]
-fn the_registry_agrees_with_a_naive_model() {
-    let mut seen = HashSet::new();
+fn the_registry_keeps_its_documented_rules() {
+    let dir = camino_tempfile::tempdir().unwrap();
+    for (kind, id) in (0..NAMES).flat_map(|id| [("ext", id), ("int", id)]) {
+        let dataset = format!("pool/{kind}/{}/{ZONE}", disk_id(id));
+        std::fs::create_dir_all(dir.path().join(dataset)).unwrap();
+    }
+    let (mut states, mut survivors) = (BTreeSet::new(), BTreeSet::new());
     for mut case in cases(400) {
-        let mut world = World::new();
+        let mut world = World::new(dir.path(), case.one_in(2));
         for _ in 0..100 {
             world.step(&mut case);
-            world.model.settle();
-            world.compare();
-            world.assert_proofs_are_true();
-            let stays = world.model.stays.iter();
-            seen.extend(stays.map(|s| (s.returns > 0, s.superseded, s.fenced)));
+            world.check_disks();
+            world.check_proofs();
+            for disk in world.registry.inventory().disks {
+                states.insert(disk.state.to_string());
+                if matches!(
+                    disk.state,
+                    DiskState::Releasing { fenced: true, .. }
+                ) {
+                    let holders = serde_json::to_value(disk.holders).unwrap();
+                    let holders = holders.as_array().unwrap().iter();
+                    survivors.extend(holders.map(|h| h["kind"].to_string()));
+                }
+            }
         }
     }
-    assert_eq!(seen.len(), 8, "the cases reach too few kinds of stay");
+    assert_eq!(states.len(), 7, "too few states: {states:?}");
+    assert_eq!(survivors.len(), 3, "too few outlast a fence: {survivors:?}");
 }
 
+/// Steps, which give `None` if they were refused or had nothing to work on.
 impl World {
-    fn new() -> Self {
-        let registry = crate::unaudited::registry();
+    fn new(root: &Utf8Path, reuses_names: bool) -> Self {
+        let config = RegistryConfig {
+            root: root.to_owned(),
+            require_mounts: false,
+            audit: Audit::Off,
+            ..Default::default()
+        };
+        let log = slog::Logger::root(slog::Discard, slog::o!());
+        let (registry, recovery) = Registry::new(&log, config).unwrap();
         Self {
             consumer: registry.consumer("model"),
             registry,
-            model: Model::default(),
-            leases: Vec::new(),
-            claims: Vec::new(),
-            releases: Vec::new(),
+            recovery: Some(recovery),
+            model: Model { reuses_names, ..Model::default() },
+            handles: Vec::new(),
             proofs: Vec::new(),
+            releases: Vec::new(),
         }
     }
 
-    /// Gives `None` if there was nothing to take the step with.
     fn step(&mut self, case: &mut Case) -> Option<()> {
-        let id = any_name(case);
-        match case.below(24) {
-            0..3 => self.want(case),
-            3..9 => self.adopt(case),
-            9 => {
-                case.note(("lose", id));
-                let lost = self.registry.lose(disk_id(id)).ok();
-                let stay = self.model.lose(id);
-                assert_eq!(lost.is_some(), stay.is_some());
-                self.keep(lost?, stay?);
+        let spec = match case.index(&Vec::from_iter(&self.model.wanted)) {
+            Some(n) if !case.one_in(4) => *self.model.wanted.iter().nth(n)?,
+            _ => self.any_spec(case, true),
+        };
+        let step = case.pick(&[
+            "want", "want", "want", "adopt", "adopt", "adopt", "adopt",
+            "import", "import", "lose", "recover", "recover", "lease", "lease",
+            "lease", "claim", "pass on", "pass on", "pass on", "end", "end",
+            "end", "end", "end", "prove", "prove", "spend", "spend", "fence",
+            "fence",
+        ]);
+        case.note((step, spec));
+        let (id, key) = (disk_id(spec.id), case.steps.len().to_string());
+        let root = Location::new(id, real(spec).pool(), ZONE);
+        match step {
+            "want" => self.want(case),
+            "adopt" => {
+                let adopted = self.registry.adopt(real(spec));
+                assert!(adopted.is_ok() || self.model.reuses_names);
+                self.model.adopt(adopted.ok().map(|()| spec)?);
             }
-            10 => {
-                case.note("finish recovery");
-                self.registry.finish_recovery();
+            "import" => {
+                let import = self.registry.import(real(spec));
+                let may = !self.model.is_unwanted(spec)
+                    && !self.model.proofs.iter().any(|p| p.overlaps(spec));
+                check_bounds(
+                    import.is_ok(),
+                    may,
+                    may && !self.model.reuses_names,
+                );
+                self.handles.push(Handle::Import(import.ok()?));
+                self.model.users.push(User { holds: true, ..User::new(spec) });
+                self.model.meet(spec);
+            }
+            "lose" => {
+                let release = match case.one_in(2) {
+                    true => self.registry.lose(id),
+                    false => self.registry.fail(id, "faulted"),
+                };
+                self.releases.push(release.ok()?);
+                self.model.lose_or_fail(spec.id);
+            }
+            "recover" if case.one_in(2) => {
+                self.recovery.take()?.finish();
                 self.model.recovered = true;
             }
-            11..14 => {
-                case.note(("lease", id));
-                let lease = self.consumer.lease(disk_id(id));
-                let stay = self.model.lease(id);
-                assert_eq!(lease.as_ref().err().map(|e| e.kind()), stay.err());
-                self.leases.push((lease.ok()?, stay.ok()));
+            "recover" => self.claim_survivor(spec, &key, &root)?,
+            "lease" | "claim" => {
+                let taken = match step {
+                    "lease" => self.consumer.lease(id).map(Handle::Lease),
+                    _ => (self.consumer.claim_volume(key, &root))
+                        .map(|claim| Handle::Claim(claim.begin())),
+                };
+                let managed = self.managed(spec.id);
+                let managed =
+                    managed.filter(|m| step == "lease" || m.shares_pool(spec));
+                assert_eq!(taken.is_ok(), managed.is_some());
+                self.keep(taken.ok()?, User::new(managed?));
             }
-            14 => {
-                case.note(("claim", id));
-                let claim =
-                    (self.consumer.location(disk_id(id), DatasetName::ZONE))
-                        .and_then(|at| self.consumer.claim(key(case), &at));
-                let stay = self.model.claim(id);
-                assert_eq!(claim.is_ok(), stay.is_some(), "{claim:?}");
-                self.claims.push((claim.ok()?, stay?));
-            }
-            15 => self.pass_on(case)?,
-            16..19 => {
-                let (_, stay) = self.leases.remove(case.index(&self.leases)?);
-                case.note(("drop a lease of stay", stay));
-                self.model.stays[stay?].leases -= 1;
-            }
-            19..21 => {
-                let (claim, stay) =
-                    self.claims.remove(case.index(&self.claims)?);
-                case.note(("retract a claim on stay", stay));
-                claim.retract();
-                self.model.stays[stay].claims -= 1;
-            }
-            21 => {
-                let (release, stay, _) =
-                    &self.releases[case.index(&self.releases)?];
-                case.note(("prove stay", stay));
+            "pass on" => self.pass_on(case, &key)?,
+            "end" => self.end(case)?,
+            "prove" => {
+                let release = &self.releases[case.index(&self.releases)?];
                 let proof = release.relinquished().now_or_never()?.ok()?;
-                self.model.stays[*stay].proofs += 1;
-                self.proofs.push((proof, *stay));
+                let mut proved = named(proof.disk_id(), proof.pool());
+                if !self.model.reuses_names {
+                    proved.hardware = proved.id;
+                }
+                self.model.proofs.push(proved);
+                self.proofs.push(proof);
             }
-            22 => {
-                let (_, stay) = self.proofs.remove(case.index(&self.proofs)?);
-                case.note(("drop a proof of stay", stay));
-                self.model.stays[stay].proofs -= 1;
+            "spend" => {
+                let index = case.index(&self.proofs)?;
+                let (proof, spec) = (
+                    self.proofs.remove(index),
+                    self.model.proofs.remove(index),
+                );
+                let result = case.pick(&[Ok(()), Err(())]);
+                case.note((spec, result));
+                let export = proof.export(async |_| result).now_or_never();
+                export.unwrap().unwrap().ok()?;
+                if result.is_ok() {
+                    self.model.export(spec);
+                }
             }
-            _ => self.fence(case)?,
+            _ => self.fence(case, id)?,
         }
         Some(())
+    }
+
+    /// Usually a disk in its usual form, so that disks also come back unchanged.
+    fn any_spec(&self, case: &mut Case, may_be_m2: bool) -> Spec {
+        let id = case.below(NAMES.into()) as u8;
+        let is_m2 = may_be_m2 && self.model.reuses_names && case.one_in(8);
+        let mut name = || match self.model.reuses_names && case.one_in(5) {
+            true => case.below(NAMES.into()) as u8,
+            false => id,
+        };
+        Spec {
+            id,
+            pool: if is_m2 { id } else { name() },
+            hardware: name(),
+            is_m2,
+        }
     }
 
     fn want(&mut self, case: &mut Case) {
@@ -156,149 +226,254 @@ impl World {
         let mut disks = self.model.wanted.clone();
         disks.retain(|_| !case.one_in(3));
         for _ in 0..case.below(4) {
-            let new = any_spec(case, false);
-            if case.one_in(10) || !disks.iter().any(|old| old.overlaps(new)) {
-                disks.push(new);
+            let new = self.any_spec(case, false);
+            if !disks.iter().any(|old| old.id == new.id) {
+                disks.insert(new);
             }
         }
-        case.note(("want", at, &disks));
+        case.note((at, &disks));
         let specs = disks.iter().copied().map(real);
-        let releases =
-            self.registry.use_only_these_disks(Generation(at), specs);
-        let left = self.model.want(at, &disks);
-        assert_eq!(
-            releases.as_ref().ok().map(Vec::len),
-            left.as_ref().map(Vec::len)
-        );
-        let releases = releases.into_iter().flatten();
-        for (release, stay) in releases.zip(left.into_iter().flatten()) {
-            self.keep(release, stay);
-        }
-    }
-
-    fn adopt(&mut self, case: &mut Case) {
-        let is_m2 = case.one_in(10);
-        let spec = match case.index(&self.model.wanted) {
-            Some(index) if !case.one_in(4) => self.model.wanted[index],
-            _ => any_spec(case, is_m2),
-        };
-        case.note(("adopt", spec));
-        let adopted = self.registry.adopt(real(spec));
-        assert_eq!(adopted.is_ok(), self.model.adopt(spec).is_some());
-    }
-
-    /// A lease takes a claim, or a claim lends a lease.
-    fn pass_on(&mut self, case: &mut Case) -> Option<()> {
-        let fenced = |refused: bool| refused.then_some(ErrorKind::Fenced);
-        if case.one_in(2) {
-            let (lease, stay) = &self.leases[case.index(&self.leases)?];
-            case.note(("claim through a lease of stay", stay));
-            let claim = lease.disk().claim_volume(key(case), DatasetName::ZONE);
-            let refusal = claim.as_ref().err().map(|e| e.kind());
-            assert_eq!(refusal, fenced(stay.is_none()));
-            self.claims.push((claim.ok()?, (*stay)?));
-            self.model.stays[(*stay)?].claims += 1;
-        } else {
-            let (claim, stay) = &self.claims[case.index(&self.claims)?];
-            case.note(("lend from a claim on stay", stay));
-            let lease = claim.lend("model");
-            let refusal = lease.as_ref().err().map(|e| e.kind());
-            assert_eq!(refusal, fenced(self.model.stays[*stay].fenced));
-            self.leases.push((lease.ok()?, Some(*stay)));
-            self.model.stays[*stay].leases += 1;
-        }
-        Some(())
-    }
-
-    fn fence(&mut self, case: &mut Case) -> Option<()> {
-        let (release, stay, returns) =
-            &self.releases[case.index(&self.releases)?];
-        case.note(("fence stay", stay, "after returns", returns));
-        release.fence();
-        if self.expected_outcome(*stay, *returns).is_none() {
-            let fenced = self.model.fence(*stay);
-            for (_, stay) in &mut self.leases {
-                stay.take_if(|stay| fenced.contains(stay));
-            }
-        }
-        Some(())
-    }
-
-    fn keep(&mut self, release: Release, index: usize) {
-        let stay = &self.model.stays[index];
-        let spec = real(stay.spec);
-        assert_eq!(
-            (release.disk_id(), release.pool()),
-            (spec.id(), spec.pool())
-        );
-        assert_eq!(Some(release.cause()), stay.cause());
-        self.releases.push((release, index, stay.returns));
-    }
-
-    fn expected_outcome(
-        &self,
-        stay: usize,
-        returns: usize,
-    ) -> Option<Result<(), ReleaseError>> {
-        let stay = &self.model.stays[stay];
-        if stay.superseded || stay.returns > returns {
-            return Some(Err(ReleaseError::BackInUse));
-        }
-        matches!(stay.state, State::Relinquished(_)).then_some(Ok(()))
-    }
-
-    fn compare(&self) {
-        let (inventory, model) = (self.registry.inventory(), &self.model);
-        assert_eq!(inventory.generation, model.generation.map(Generation));
-        let through = model.relinquished_through().map(Generation);
-        assert_eq!(inventory.relinquished_through, through);
-        for id in 0..NAMES {
-            let status = inventory.disks.iter().find(|d| d.id == disk_id(id));
-            let state = status.map(|status| match status.state {
-                DiskState::Pending => State::Pending,
-                DiskState::Managed => State::Managed,
-                DiskState::Releasing { cause, .. } => State::Releasing(cause),
-                DiskState::Relinquished { cause, .. } => {
-                    State::Relinquished(cause)
+        match self.registry.use_only_these_disks(Generation(at), specs) {
+            Ok(left) => {
+                assert!(self.model.accepts(at, &disks));
+                for spec in self.model.wanted.difference(&disks) {
+                    let has_release =
+                        left.iter().any(|r| r.disk_id() == disk_id(spec.id));
+                    assert!(has_release || self.model.reuses_names);
                 }
-            });
-            assert_eq!(state, model.state(id), "disk {id}");
-            if let Some(status) = status
-                && matches!(state, Some(State::Pending | State::Releasing(_)))
-            {
-                let reasons = status.holders.len() + status.waiting_for.len();
-                assert_ne!(reasons, 0, "disk {id} waits for nothing");
+                self.releases.extend(left);
+                self.model.want(at, disks);
             }
-        }
-
-        let is_asked = |stay: usize| model.stays[stay].cause().is_some();
-        for (lease, stay) in &self.leases {
-            assert_eq!(lease.is_release_requested(), stay.is_none_or(is_asked));
-        }
-        for (claim, stay) in &self.claims {
-            assert_eq!(claim.is_release_requested(), is_asked(*stay));
-        }
-        assert_eq!(self.consumer.claims().len(), self.claims.len());
-        for &(ref release, stay, returns) in &self.releases {
-            let outcome = release.relinquished().now_or_never();
-            let expected = self.expected_outcome(stay, returns);
-            assert_eq!(outcome.map(|o| o.map(drop)), expected, "stay {stay}");
+            Err(IntentError::DuplicateId(_)) => {
+                assert!(self.model.reuses_names)
+            }
+            Err(_) => assert!(!self.model.accepts(at, &disks)),
         }
     }
 
-    /// Holds whatever the model's rules are: no pool has a handle and a proof.
-    fn assert_proofs_are_true(&self) {
-        let spec = |stay: usize| self.model.stays[stay].spec;
-        let leased = self.leases.iter().filter_map(|(_, stay)| *stay);
-        for held in leased.chain(self.claims.iter().map(|(_, stay)| *stay)) {
-            for (proof, proved) in &self.proofs {
-                assert!(!spec(held).shares_pool(spec(*proved)), "{proof:?}");
+    fn claim_survivor(
+        &mut self,
+        spec: Spec,
+        key: &str,
+        root: &Location,
+    ) -> Option<()> {
+        // A location does not say which hardware it means.
+        (!self.model.reuses_names).then_some(())?;
+        let claim = self.recovery.as_ref()?.claim_volume(
+            &self.consumer,
+            key,
+            root,
+            &[],
+        );
+        let evicted = self.model.removal(spec);
+        let is_known = self.model.wanted.contains(&spec)
+            || self.model.met_early.contains(&spec)
+            || evicted.is_some();
+        assert_eq!(claim.is_ok(), is_known);
+        let claim = claim.ok()?;
+        let is_asked = claim.is_release_requested();
+        assert!(is_asked || evicted.is_none());
+        self.keep(
+            Handle::Claim(claim),
+            User { is_asked, evicted, ..User::new(spec) },
+        );
+        Some(())
+    }
+
+    /// A holder adds a holder, which even a disk that is draining allows.
+    fn pass_on(&mut self, case: &mut Case, key: &str) -> Option<()> {
+        let index = case.index(&self.handles)?;
+        let (user, choice) = (self.model.users[index], case.below(8));
+        case.note((user, choice));
+        let new = match &self.handles[index] {
+            Handle::Claim(claim) => claim.lend("model").map(Handle::Lease),
+            Handle::Lease(lease) => {
+                let claim = || lease.disk().claim_volume(key, ZONE);
+                let new = match choice {
+                    0 => Handle::command(lease),
+                    1..4 => Handle::real_path(lease),
+                    4 => claim().map(Handle::PendingClaim),
+                    5 => claim().map(|claim| Handle::Claim(claim.begin())),
+                    _ => lease.lend("model").map(Handle::Lease),
+                };
+                let refusal = new.as_ref().err().map(|error| error.kind());
+                assert_eq!(refusal == Some(ErrorKind::Fenced), !user.leases);
+                new
+            }
+            _ => return None,
+        };
+        self.keep(new.ok()?, user);
+        Some(())
+    }
+
+    fn keep(&mut self, handle: Handle, like: User) {
+        let leases = handle.lease().is_some();
+        let holds = !matches!(handle, Handle::Lease(_));
+        self.model.users.push(User { leases, holds, ..like });
+        self.handles.push(handle);
+    }
+
+    fn end(&mut self, case: &mut Case) -> Option<()> {
+        let index = case.index(&self.handles)?;
+        let (user, succeeds) =
+            (self.model.users.remove(index), !case.one_in(3));
+        case.note((user, succeeds));
+        match self.handles.remove(index) {
+            Handle::Import(import) if succeeds => {
+                import.adopted();
+                // With reused names, it may have been outrun by another disk.
+                if user.evicted.is_none()
+                    || self.registry.adopt(real(user.spec)).is_ok()
+                {
+                    self.model.adopt(user.spec);
+                }
+            }
+            Handle::Import(_) if user.evicted.is_none() => {
+                self.model.lose_or_fail(user.spec.id);
+            }
+            handle => handle.end(),
+        }
+        Some(())
+    }
+
+    /// A fence cuts no lease that was not asked for, and every lease in the way
+    /// of the release that is current.
+    fn fence(&mut self, case: &mut Case, id: DiskId) -> Option<()> {
+        let current = self.registry.release(id).filter(|_| case.one_in(2));
+        let release = match &current {
+            Some(release) => release,
+            None => &self.releases[case.index(&self.releases)?],
+        };
+        release.fence();
+        let fenced = named(release.disk_id(), release.pool());
+        for (handle, user) in self.handles.iter().zip(&mut self.model.users) {
+            let Some(lease) = handle.lease() else { continue };
+            user.leases = lease.lend("probe").is_ok();
+            assert!(user.leases || lease.is_release_requested());
+            let must_be_cut = current.is_some()
+                && !self.model.reuses_names
+                && user.is_asked
+                && user.spec.id == fenced.id;
+            assert!(!(must_be_cut && user.leases));
+        }
+        Some(())
+    }
+}
+
+/// Checks, after every step.
+impl World {
+    fn managed(&self, id: u8) -> Option<Spec> {
+        let status = self.registry.disk_status(disk_id(id))?;
+        let adopted = self.model.adopted.iter().find(|spec| spec.id == id);
+        (status.state == DiskState::Managed)
+            .then(|| *adopted.expect("it is adopted"))
+    }
+
+    fn check_disks(&mut self) {
+        let managed =
+            Vec::from_iter((0..NAMES).filter_map(|id| self.managed(id)));
+        for &spec in &self.model.adopted {
+            let (may, must) = (
+                self.model.may_be_managed(spec),
+                self.model.must_be_managed(spec),
+            );
+            check_bounds(managed.contains(&spec), may, must);
+        }
+        for &spec in &managed {
+            assert_eq!(managed.iter().filter(|m| m.overlaps(spec)).count(), 1);
+            self.model.note_managed(spec);
+            // Real paths need it.
+            self.registry.offer_dataset(disk_id(spec.id), ZONE).unwrap();
+        }
+        for (handle, user) in self.handles.iter().zip(&self.model.users) {
+            let is_cut = handle.lease().is_some() && !user.leases;
+            let is_asked = handle.is_release_requested();
+            assert!(
+                is_asked.is_none_or(|is| is == (user.is_asked || is_cut)),
+                "{user:?}"
+            );
+        }
+
+        let inventory = self.registry.inventory();
+        assert_eq!(inventory.generation, self.model.generation.map(Generation));
+        inventory.disks.iter().for_each(|status| self.check_status(status));
+        let [relinquished, exported] =
+            [inventory.relinquished_through, inventory.exported_through]
+                .map(|through| through.map(|generation| generation.0));
+        assert!(exported <= relinquished);
+        assert!(relinquished <= self.model.relinquished_through());
+        if !self.model.reuses_names {
+            assert_eq!(relinquished, self.model.relinquished_through());
+            assert!(exported <= self.model.exported_through());
+            assert!(
+                exported == relinquished || !self.model.removals.is_empty()
+            );
+        }
+    }
+
+    fn check_status(&self, status: &DiskStatus) {
+        let (model, spec) = (&self.model, named(status.id, status.pool));
+        let is_let_go = matches!(
+            status.state,
+            DiskState::Relinquished { .. } | DiskState::Exported { .. }
+        );
+        if !status.wanted && model.generation.is_some() {
+            // Its pool may have gone on to another id.
+            let is_own = |user: &User| {
+                user.spec.id == spec.id && user.spec.shares_pool(spec)
+            };
+            let may = model.recovered && !model.live_users().any(is_own);
+            check_bounds(is_let_go, may, model.must_be_let_go(spec));
+        }
+        if matches!(
+            status.state,
+            DiskState::Pending | DiskState::Releasing { .. }
+        ) {
+            let reasons = status.holders.len() + status.waiting_for.len();
+            assert_ne!(reasons, 0, "{status} waits for nothing");
+        }
+        if !model.reuses_names {
+            let users = self.handles.iter().zip(&model.users);
+            let users = users.filter(|(handle, user)| {
+                user.spec.id == spec.id && !matches!(handle, Handle::Import(_))
+            });
+            let count = users
+                .map(|(_, u)| usize::from(u.leases) + usize::from(u.holds));
+            assert_eq!(status.holders.len(), count.sum::<usize>(), "{status}");
+        }
+    }
+
+    /// No proof, held or freshly asked of any release however old, stands beside
+    /// a holder of its pool or a managed disk with its names.
+    fn check_proofs(&self) {
+        let asked =
+            self.releases.iter().map(|r| r.relinquished().now_or_never());
+        let fresh = Vec::from_iter(asked.flatten().flatten());
+        let disks = self.registry.inventory().disks;
+        for proof in self.proofs.iter().chain(&fresh) {
+            let spec = named(proof.disk_id(), proof.pool());
+            assert!(self.model.may_be_proved(spec), "{proof:?}");
+            for disk in &disks {
+                let is_same =
+                    disk.pool == proof.pool() || disk.id == proof.disk_id();
+                assert!(!is_same || disk.state != DiskState::Managed);
+            }
+        }
+        for disk in disks.iter().filter(|disk| !disk.wanted) {
+            if !self.model.reuses_names
+                && self.model.generation.is_some()
+                && self.model.must_be_let_go(named(disk.id, disk.pool))
+            {
+                let release = self.registry.release(disk.id).unwrap();
+                assert!(release.relinquished().now_or_never().unwrap().is_ok());
             }
         }
     }
 }
 
-/// A key that no earlier step has used.
-fn key(case: &Case) -> String {
-    case.steps.len().to_string()
+/// Ends the processes and threads, even after a failure.
+impl Drop for World {
+    fn drop(&mut self) {
+        self.handles.drain(..).for_each(Handle::end);
+    }
 }

@@ -1,10 +1,13 @@
 //! Offers, withdrawals and their users on one disk, against plain lists.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::{fs, io};
+use std::io;
+use std::time::Duration;
 
 use disk_lease::testing::TestSled;
-use disk_lease::{Audit, Claim, DatasetName, ErrorKind, Withdrawal, Withdrawn};
+use disk_lease::{
+    Audit, Claim, DatasetName, ErrorKind, Pathless, Withdrawal, Withdrawn,
+};
 use futures::FutureExt;
 
 use crate::cases;
@@ -13,6 +16,16 @@ const NAMES: [&str; 5] = ["a", "a/b", "a/b/c", "a/bb", "ab"];
 
 fn is_within(name: &str, outer: &str) -> bool {
     format!("{name}/").starts_with(&format!("{outer}/"))
+}
+
+/// Files and claims use their own dataset, and commands those below it too.
+fn is_used<'a>(
+    name: &str,
+    mut users: impl Iterator<Item = &'a str>,
+    mut commands: impl Iterator<Item = &'a str>,
+) -> bool {
+    users.any(|used| is_within(used, name))
+        || commands.any(|used| is_within(used, name) || is_within(name, used))
 }
 
 #[tokio::test]
@@ -25,15 +38,18 @@ async fn withdrawals_agree_with_plain_lists() -> io::Result<()> {
         let consumer = registry.consumer("model");
         let lease = consumer.lease(id)?;
         for name in NAMES {
-            fs::create_dir_all(sled.dataset_dir(id, name.parse()?))?;
+            sled.create_dataset(id, name.parse()?);
         }
         let mut offered = BTreeSet::<&str>::new();
         let mut withdrawn = BTreeMap::<&str, Withdrawal>::new();
         let mut proofs = Vec::<Withdrawn>::new();
-        let (mut files, mut claims) = (Vec::new(), Vec::<(Claim, &str)>::new());
+        let (mut files, mut claims) =
+            (Vec::new(), Vec::<(Claim<Pathless>, &str)>::new());
+        // A command that is not yet awaited holds as one that runs does.
+        let mut commands = Vec::new();
 
         for step in 0..150 {
-            let (action, name) = (case.below(11), case.pick(&NAMES));
+            let (action, name) = (case.below(15), case.pick(&NAMES));
             case.note((action, name));
             let dataset = DatasetName::new(name)?;
             let root = consumer.location(id, dataset.clone())?;
@@ -72,9 +88,9 @@ async fn withdrawals_agree_with_plain_lists() -> io::Result<()> {
                         name.split_once('/').unwrap_or((name, ""));
                     let place =
                         consumer.location(id, top.parse()?)?.join(rest)?;
-                    let claim = consumer.claim(step.to_string(), &place);
+                    let claim = consumer.claim_volume(step.to_string(), &place);
                     assert_eq!(claim.is_ok(), barriers.next().is_none());
-                    claims.extend(claim.map(|claim| (claim, name)));
+                    claims.extend(claim.map(|claim| (claim.begin(), name)));
                 }
                 7 => files.retain(|(_, used)| *used != name),
                 8 => (claims.extract_if(.., |(_, used)| *used == name))
@@ -84,13 +100,73 @@ async fn withdrawals_agree_with_plain_lists() -> io::Result<()> {
                         .get(name)
                         .and_then(|w| w.withdrawn().now_or_never()?.ok()),
                 ),
+                10 | 11 => {
+                    if let Ok(path) = lease.disk().blocking().path(&root) {
+                        let refusal = path.with_real_path(|_| ()).err();
+                        let is_refused =
+                            withdrawn.keys().any(|w| is_within(w, name));
+                        assert_eq!(
+                            refusal.map(|e| e.kind()),
+                            is_refused.then_some(ErrorKind::Withdrawn)
+                        );
+                        let command = lease
+                            .disk()
+                            .command("true")
+                            .current_dir(&lease.disk().path(&root)?);
+                        commands.extend(
+                            (!is_refused).then(|| (command.output(), name)),
+                        );
+                    }
+                }
+                12 => commands.retain(|(_, used)| *used != name),
+                13 => {
+                    // It ends no withdrawal that a proof would keep.
+                    let succeeds = case.one_in(2)
+                        && proofs
+                            .iter()
+                            .all(|p| !is_within(p.dataset().as_str(), name));
+                    let destroy =
+                        async |_: &Withdrawn| succeeds.then_some(()).ok_or(());
+                    let users = files.iter().map(|(_, used)| *used);
+                    let users =
+                        users.chain(claims.iter().map(|(_, used)| *used));
+                    let is_used = is_used(
+                        name,
+                        users,
+                        commands.iter().map(|(_, used)| *used),
+                    );
+                    let call = registry.destroy_dataset(
+                        id,
+                        dataset,
+                        Duration::MAX,
+                        destroy,
+                    );
+                    assert_eq!(call.now_or_never().is_none(), is_used);
+                    if succeeds && !is_used {
+                        withdrawn.retain(|inner, _| !is_within(inner, name));
+                        offered.retain(|inner| !is_within(inner, name));
+                    }
+                }
                 _ => proofs.retain(|proof| *proof.dataset() != dataset),
             }
 
+            let status = registry.disk_status(id).unwrap();
+            let listed = status.withdrawals.iter().map(|w| w.dataset.as_str());
+            assert!(listed.eq(withdrawn.keys().copied()));
+            let listed = status.datasets.iter().map(DatasetName::as_str);
+            assert!(
+                listed
+                    .filter(|name| NAMES.contains(name))
+                    .eq(offered.iter().copied())
+            );
             for (outer, withdrawal) in &withdrawn {
-                let used = files.iter().map(|(_, used)| used);
-                let mut used = used.chain(claims.iter().map(|(_, used)| used));
-                let is_used = used.any(|used| is_within(used, outer));
+                let users = files.iter().map(|(_, used)| *used);
+                let users = users.chain(claims.iter().map(|(_, used)| *used));
+                let is_used = is_used(
+                    outer,
+                    users,
+                    commands.iter().map(|(_, used)| *used),
+                );
                 let outcome = withdrawal.withdrawn().now_or_never();
                 assert_eq!(
                     outcome.map(|o| o.is_ok()),

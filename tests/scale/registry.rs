@@ -1,10 +1,10 @@
 //! Many disks, many leases and many adoptions.
 
-use camino::Utf8PathBuf;
+use camino::{Utf8Path, Utf8PathBuf};
 use disk_lease::testing::TestSled;
 use disk_lease::{
     Audit, DatasetName, DiskId, DiskIdentity, DiskSpec, DiskState, Generation,
-    PoolName,
+    PoolName, Registry, RegistryConfig,
 };
 use futures::future::join_all;
 use slog::{Discard, Logger, o};
@@ -23,6 +23,8 @@ async fn a_hundred_disks() {
     if passed_elsewhere() {
         return;
     }
+    // The first registry starts the one thread that lasts.
+    TestSled::new(0).await;
     let (before, mut laps) = (Usage::now(), Laps::start());
     let sled = TestSled::new(DISKS).await;
     laps.end("adopt");
@@ -30,7 +32,9 @@ async fn a_hundred_disks() {
     assert_eq!(idle.threads, before.threads);
     assert_eq!(idle.descriptors, before.descriptors);
 
-    let leases = sled.registry().consumer("test").lease_all(DatasetName::DEBUG);
+    let leases =
+        sled.registry().consumer("test").lease_each(DatasetName::DEBUG);
+    let leases = Vec::from_iter(leases);
     assert_eq!(leases.len(), DISKS);
     join_all(leases.iter().map(|lease| async move {
         let (root, content) = (debug_root(lease), lease.disk_id().to_string());
@@ -52,7 +56,7 @@ async fn a_hundred_disks() {
     assert_eq!(releases.len(), DISKS);
     drop(leases);
     for release in releases {
-        release.relinquished().await.unwrap();
+        drop(release.relinquished().await.unwrap());
     }
     laps.end("release and audit all");
     let after = settled(before).await;
@@ -94,7 +98,7 @@ async fn live_leases(count: usize) {
 
     assert_eq!(sled.registry().inventory().disks[0].holders.len(), count);
     laps.end("inventory");
-    sled.expunge(id).await.relinquished().await.unwrap();
+    drop(sled.expunge(id).await.relinquished().await.unwrap());
     laps.end("ask, one operation each and release");
     assert_eq!(tasks.join_all().await.len(), count);
     report(format!("{count} leases: {laps}; live: {live}"));
@@ -133,23 +137,29 @@ async fn cycles(count: u64, cycle: Cycle, audit: Audit) {
         return;
     }
     let log = Logger::root(Discard, o!());
-    let sled = TestSled::with_config(1, &log, |c| c.audit = audit).await;
-    let mut disk = sled.spec(sled.disk_ids()[0]);
-    let mut dir = pool_directory(&sled, &disk);
+    let temporary = camino_tempfile::tempdir().unwrap();
+    let (root, require_mounts) = (temporary.path().to_owned(), false);
+    let config =
+        RegistryConfig { root, require_mounts, audit, ..Default::default() };
+    let (registry, recovery) = Registry::new(&log, config).unwrap();
+    recovery.finish();
+    let (root, mut disk) = (temporary.path(), new_disk());
+    let mut dir = pool_directory(root, &disk);
+    std::fs::create_dir_all(dir.join(DatasetName::DEBUG.as_str())).unwrap();
     let (before, mut laps) = (Usage::now(), Laps::start());
     let mut samples = Vec::new();
     for n in 1..=count {
-        use_and_release(&sled, &disk, Generation(2 * n)).await;
+        registry
+            .use_only_these_disks(Generation(2 * n), [disk.clone()])
+            .unwrap();
+        registry.import(disk.clone()).unwrap().adopted();
+        registry.offer_dataset(disk.id(), DatasetName::DEBUG).unwrap();
+        use_and_release(&registry, disk.id(), Generation(2 * n + 1)).await;
         if let Cycle::NewDisks = cycle {
             disk = new_disk();
-            let old = std::mem::replace(&mut dir, pool_directory(&sled, &disk));
+            let old = std::mem::replace(&mut dir, pool_directory(root, &disk));
             std::fs::rename(old, &dir).unwrap();
         }
-        let registry = sled.registry();
-        let generation = Generation(2 * n + 1);
-        registry.use_only_these_disks(generation, [disk.clone()]).unwrap();
-        registry.adopt(disk.clone()).unwrap();
-        registry.offer_dataset(disk.id(), DatasetName::DEBUG).unwrap();
         if n.is_multiple_of(count / 5) {
             laps.end(&format!("to {n}"));
             samples.push(settled(before).await);
@@ -164,24 +174,23 @@ async fn cycles(count: u64, cycle: Cycle, audit: Audit) {
     assert!(last.resident_kib <= warm.resident_kib + SLACK_KIB);
 }
 
-async fn use_and_release(sled: &TestSled, disk: &DiskSpec, next: Generation) {
-    let (id, registry) = (disk.id(), sled.registry());
+async fn use_and_release(registry: &Registry, id: DiskId, next: Generation) {
     let lease = registry.consumer("test").lease(id).unwrap();
     let root = debug_root(&lease);
-    root.claim("key").unwrap().retract();
+    root.claim("key").unwrap().begin().retract();
     let mut file = root.join("file").unwrap().append().await.unwrap();
     file.write_all(b"x").await.unwrap();
     drop(file);
     let releases = registry.use_only_these_disks(next, []).unwrap();
     lease.release();
-    releases[0].relinquished().await.unwrap();
+    drop(releases[0].relinquished().await.unwrap());
     let state = registry.disk_status(id).unwrap().state;
     assert!(matches!(state, DiskState::Relinquished { .. }));
 }
 
-fn pool_directory(sled: &TestSled, disk: &DiskSpec) -> Utf8PathBuf {
+fn pool_directory(root: &Utf8Path, disk: &DiskSpec) -> Utf8PathBuf {
     let PoolName::External(id) = disk.pool() else { panic!("not a U.2") };
-    sled.root().join(format!("pool/ext/{id}"))
+    root.join(format!("pool/ext/{id}"))
 }
 
 fn new_disk() -> DiskSpec {

@@ -3,8 +3,8 @@
 use std::sync::Mutex;
 
 use disk_lease::{
-    Claim, Consumer, DiskId, DiskIdentity, DiskSpec, DiskStatus, Generation,
-    PoolName, Recovery, Registry, Release,
+    Audit, Claim, Consumer, DiskId, DiskIdentity, DiskSpec, DiskStatus,
+    Generation, PoolName, Recovery, Registry, RegistryConfig, Release,
 };
 use uuid::Uuid;
 
@@ -45,7 +45,13 @@ pub struct Owner {
 impl Owner {
     /// A registry that has been told nothing.
     pub fn restarted() -> Self {
-        let (registry, recovery) = crate::unaudited::registry();
+        let config = RegistryConfig {
+            root: env!("CARGO_TARGET_TMPDIR").into(),
+            audit: Audit::Off,
+            ..Default::default()
+        };
+        let log = slog::Logger::root(slog::Discard, slog::o!());
+        let (registry, recovery) = Registry::new(&log, config).unwrap();
         let recovery = Mutex::new(Some(recovery));
         Self { consumer: registry.consumer("test"), registry, recovery }
     }
