@@ -41,6 +41,14 @@ impl State {
             && self.rivals(adoption).next().is_none()
     }
 
+    /// Whether the whole disk's pool is being imported, even for a later
+    /// adoption.
+    pub(super) fn is_importing(&self, target: &Target) -> bool {
+        let mut importing = self.unfinished().filter(|a| a.imports > 0);
+        target.dataset.is_none()
+            && importing.any(|a| a.spec().pool() == target.pool)
+    }
+
     /// Whether the last word on the pool is that it was exported.
     pub(super) fn is_exported(&self, target: &Target) -> bool {
         let mut adoptions = self.adoptions.values();
@@ -63,7 +71,7 @@ impl State {
             }));
         };
         let first = *first_scan.get_or_insert(drain.next_scan());
-        if !self.is_ready(target) {
+        if !self.is_ready(target) || self.is_importing(target) {
             return Err(NotYet::Blocked);
         }
         let report = if self.is_exported(target) {

@@ -153,7 +153,7 @@ impl State {
         let Some(drain) = self.drain(target) else { return blockers };
         let adoption = &self.adoptions[&target.adoption];
         blockers.holders = adoption.disk.gate.holders(target.dataset.as_ref());
-        if target.dataset.is_none() && adoption.imports > 0 {
+        if self.is_importing(target) {
             blockers.waiting_for.push(Wait::Import);
         }
         if !self.recovered {

@@ -199,7 +199,7 @@ async fn a_pool_is_exported_when_only_the_audit_cannot_finish() -> TestResult {
     let moved = rig.sled.root().join("moved");
     std::fs::rename(dir, &moved)?;
     std::os::unix::fs::symlink(dir, dir)?;
-    let release = rig.registry().fail(rig.id, "faulted")?;
+    let (release, spec) = (rig.expunge().await, rig.sled.spec(rig.id));
     audit_fails(&release, "cannot resolve").await;
     assert_eq!(
         release.export_unaudited(async |_| Err("busy")).await?,
@@ -207,8 +207,16 @@ async fn a_pool_is_exported_when_only_the_audit_cannot_finish() -> TestResult {
     );
     assert!(!is_relinquished(&release));
 
+    // Not while the pool is being imported for a later adoption.
+    rig.registry().use_only_these_disks(Generation(3), [spec.clone()])?;
+    let import = rig.registry().import(spec.clone())?;
+    let refused = release.export_unaudited(async |_| Err("called")).await;
+    assert!(matches!(refused, Err(ReleaseError::TimedOut(blockers))
+        if blockers.waiting_for.contains(&Wait::Import)));
+    drop(import);
+
     let export = async |pool| {
-        let import = rig.registry().import(rig.sled.spec(rig.id));
+        let import = rig.registry().import(spec);
         assert_eq!(import.err(), Some(FactError::BeingTornDown(rig.id)));
         std::fs::remove_file(dir)?;
         std::fs::rename(&moved, dir)?;
