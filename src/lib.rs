@@ -21,17 +21,20 @@
 //!
 //! # Map
 //!
-//! The owner of the disks has a [`Registry`]. It gets a [`Release`] for each
-//! disk that leaves, and from that a [`Relinquished`] proof; [`Inventory`] says
-//! what is in the way. Everyone else has a [`Consumer`], and refers to a disk
-//! through one of four kinds of value:
+//! The owner of the disks has a [`Registry`], and at start-up a [`Recovery`]. It
+//! gets a [`Release`] for each disk that leaves, and from that a
+//! [`Relinquished`] proof to spend on the pool's export; [`Inventory`] says what
+//! is in the way. Everyone else has a [`Consumer`], and refers to a disk through
+//! one of four kinds of value:
 //!
 //! | Kind | Types | Holds the disk | For |
 //! |---|---|---|---|
 //! | Borrowed | [`ManagedDisk`] → [`Dataset`] → [`LeasedPath`] → [`LeasedFile`] | through its lease | ordinary code |
-//! | Owned | [`Lease`], [`OwnedFile`], [`LeasedChild`] | until dropped, or reaped | tasks, fields, HTTP bodies |
+//! | Owned | [`Lease`], [`Leases`], [`OwnedFile`], [`LeasedChild`] | until dropped, or its processes end | tasks, fields, HTTP bodies |
 //! | Inert | [`Location`] | no | map keys, logs, JSON |
-//! | Claim | [`Claim`] | until retracted, even if dropped | zone roots, zvols, unported code |
+//! | Claim | [`PendingClaim`] → [`Claim`] | once begun, until retracted, even if dropped | zone roots, zvols, dump settings |
+//!
+//! Unported code borrows a plain path from [`LeasedPath::with_real_path`].
 //!
 //! The chain is async by default, and has the same operations in [`Blocking`]
 //! mode.
@@ -44,25 +47,29 @@
 //!    release is requested, none is granted.
 //! 2. While a disk drains, those who hold it can still use it and lend it.
 //! 3. Where `lease.release()` compiles, only work in flight, lent leases,
-//!    claims and leaked values remain of that lease, and each is counted under
-//!    a name.
+//!    claims, commands and leaked values remain of that lease, and each is
+//!    counted under a name.
 //! 4. Each descriptor and operation is counted until it is closed or done,
 //!    cleanup included. No descriptor is kept for a disk or dataset that is
 //!    idle.
 //! 5. No operation leaves its dataset, whether by `..`, a symlink, a mount
-//!    point or a missing mount.
+//!    point, a missing mount or another dataset mounted in its place.
 //! 6. The chain and its errors display the pool, dataset and relative path, and
 //!    never a path that could be opened.
-//! 7. Accepted bytes are written, before any later operation on their file. A
-//!    failed write is never forgotten, and is logged if no caller can hear of
-//!    it.
+//! 7. Accepted bytes are written, before any later operation on their file and
+//!    before the runtime ends. A failed write is never forgotten, and is logged
+//!    if no caller can hear of it.
 //! 8. Async calls and drops never block. A hung disk takes a bounded number of
 //!    threads, and delays only its own users.
 //! 9. A release and its proofs belong to one adoption. A pool or its hardware
 //!    is not managed again until that adoption is relinquished and its proofs
 //!    are dropped, except that a pulled disk that is still wanted returns with
 //!    its claims.
-//! 10. In any doubt, a disk is not relinquished.
+//! 10. In any doubt, a disk is not relinquished. Each proof rests on an audit
+//!     that began after the last fact about its pool or dataset.
+//! 11. Speed is invisible. Apart from the refusals of invariant 5, a program
+//!     sees nothing that it could not see with `std::fs`, or with `tokio::fs`
+//!     and a `BufReader`.
 
 // Each layer depends only on those above it in this list.
 mod sync;
