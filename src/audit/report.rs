@@ -53,7 +53,16 @@ pub enum AuditReport {
 
 /// A process that the kernel would not show the audit all of, as a rule for
 /// want of permission. See [`AuditReport`].
+///
+/// ```
+/// use disk_lease::{AuditReport, UninspectedProcess};
+///
+/// let uninspected = vec![UninspectedProcess { pid: 1, command: None }];
+/// let report = AuditReport::Passed { uninspected };
+/// assert_eq!(report.to_string(), "passed with 1 uninspected");
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(description = "A process that the audit could not see into.")]
 pub struct UninspectedProcess {
     /// The process.
     pub pid: u32,

@@ -20,12 +20,6 @@ use crate::names::{Error, ErrorKind, Result};
 ///
 /// Each closure has a thread to itself, so one that parks delays nothing else.
 ///
-/// # Errors
-///
-/// The closure is refused after a fence, and with
-/// [`ErrorKind::TooManyClosures`] if its disk is already running 512. If it
-/// panics, awaiting this resumes the panic.
-///
 /// ```
 /// # use disk_lease::{DatasetName, testing::TestSled};
 /// use std::io::Write;
@@ -42,6 +36,12 @@ use crate::names::{Error, ErrorKind, Result};
 /// task.await??;
 /// # Ok(()) }
 /// ```
+///
+/// # Errors
+///
+/// The closure is refused after a fence, and with
+/// [`ErrorKind::TooManyClosures`] if its disk is already running 512. If it
+/// panics, awaiting this resumes the panic.
 pub struct BlockingTask<T>(Result<oneshot::Receiver<std::thread::Result<T>>>);
 
 impl<T: Send + 'static> BlockingTask<T> {

@@ -81,6 +81,10 @@ impl<'lease, M: Mode> Dataset<'lease, M> {
     }
 
     /// Claims the dataset's top directory. See [`PendingClaim`].
+    ///
+    /// # Errors
+    ///
+    /// As for [`LeasedPath::claim`].
     #[track_caller]
     pub fn claim(&self, key: impl AsRef<str>) -> Result<PendingClaim> {
         self.root.claim(key)

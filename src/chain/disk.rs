@@ -102,6 +102,10 @@ impl<'lease, M: Mode> ManagedDisk<'lease, M> {
 
     /// Claims a zvol or a dataset delegated to a zone, which has no path and
     /// need not be offered. See [`PendingClaim`].
+    ///
+    /// # Errors
+    ///
+    /// If the volume is withdrawn, or the lease is fenced.
     #[track_caller]
     pub fn claim_volume(
         self,

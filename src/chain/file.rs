@@ -9,13 +9,48 @@ use crate::io::FileHandle;
 use crate::names::Result;
 
 /// What a file is open for: [`ReadOnly`] or [`Writable`].
+///
+/// ```
+/// # use disk_lease::{DatasetName, FileAccess, LeasedFile, Result, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let lease = sled.registry().consumer("example").lease(sled.disk_ids()[0])?;
+/// # let path = lease.disk().dataset(DatasetName::DEBUG)?.join("log")?;
+/// async fn len(file: &LeasedFile<'_, impl FileAccess>) -> Result<u64> {
+///     Ok(file.metadata().await?.len())
+/// }
+/// assert_eq!(len(&path.create().await?).await?, len(&path.open().await?).await?);
+/// # Ok(()) }
+/// ```
 pub trait FileAccess: Sealed + Send + Sync + Unpin + 'static {}
 
 /// The state of a file that can be read.
+///
+/// ```
+/// # use disk_lease::{DatasetName, LeasedFile, ReadOnly, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let lease = sled.registry().consumer("example").lease(sled.disk_ids()[0])?;
+/// # let path = lease.disk().dataset(DatasetName::DEBUG)?.join("log")?;
+/// # path.write("bytes").await?;
+/// let file: LeasedFile<'_, ReadOnly> = path.open().await?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub enum ReadOnly {}
 
 /// The state of a file that can be read and written.
+///
+/// ```
+/// # use disk_lease::{DatasetName, LeasedFile, Writable, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let lease = sled.registry().consumer("example").lease(sled.disk_ids()[0])?;
+/// # let path = lease.disk().dataset(DatasetName::DEBUG)?.join("log")?;
+/// let file: LeasedFile<'_, Writable> = path.create().await?;
+/// file.set_len(4096).await?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub enum Writable {}
 
@@ -39,12 +74,6 @@ impl FileAccess for Writable {}
 ///   since. A seek, the end of the file, and a write through this library all
 ///   cause a fresh read.
 ///
-/// # Errors
-///
-/// Calls fail as std's do. After a write or sync fails, so does every later
-/// call, and after a fence they fail with
-/// [`ErrorKind::Fenced`](crate::ErrorKind::Fenced).
-///
 /// ```
 /// # use disk_lease::{DatasetName, testing::TestSled};
 /// use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
@@ -60,6 +89,12 @@ impl FileAccess for Writable {}
 /// file.close().await?;
 /// # Ok(()) }
 /// ```
+///
+/// # Errors
+///
+/// Calls fail as std's do. After a write or sync fails, so does every later
+/// call, and after a fence they fail with
+/// [`ErrorKind::Fenced`](crate::ErrorKind::Fenced).
 pub struct LeasedFile<'lease, A: FileAccess = ReadOnly, M: Mode = Async> {
     pub(super) handle: FileHandle,
     lease: Borrow<'lease>,
@@ -91,6 +126,10 @@ impl Drop for Borrow<'_> {
 /// let body = tokio_util::io::ReaderStream::new(file);
 /// # drop(body); Ok(()) }
 /// ```
+///
+/// # Errors
+///
+/// As for a [`LeasedFile`].
 pub struct OwnedFile<A: FileAccess = ReadOnly, M: Mode = Async> {
     pub(super) handle: FileHandle,
     lease: Lease,

@@ -34,6 +34,18 @@ pub struct ReadDir<'lease, M: Mode = Async> {
 }
 
 /// One entry of a [`ReadDir`].
+///
+/// ```
+/// # use disk_lease::{DatasetName, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let lease = sled.registry().consumer("example").lease(sled.disk_ids()[0])?;
+/// # let path = lease.disk().dataset(DatasetName::DEBUG)?.join("log")?;
+/// path.write("bytes").await?;
+/// let entry = path.dataset().root().read_dir().await?.next().unwrap()?;
+/// assert_eq!((entry.file_name(), entry.metadata().len()), ("log", 5));
+/// # Ok(()) }
+/// ```
 pub struct DirEntry<'lease, M: Mode = Async> {
     disk: ManagedDisk<'lease, M>,
     entry: Entry,

@@ -15,6 +15,19 @@ use crate::names::Result;
 /// A method documented as returning `M::Output<'_, T>` returns a future of
 /// [`Result<T>`] in [`Async`] mode, and the `Result<T>` itself in [`Blocking`]
 /// mode.
+///
+/// ```
+/// # use disk_lease::{DatasetName, LeasedPath, Mode, Result, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let lease = sled.registry().consumer("example").lease(sled.disk_ids()[0])?;
+/// # let path = lease.disk().dataset(DatasetName::DEBUG)?.join("log")?;
+/// fn rotated<'l, M: Mode>(log: &LeasedPath<'l, M>) -> Result<LeasedPath<'l, M>> {
+///     log.with_extension("0")
+/// }
+/// assert_eq!(rotated(&path)?.file_name(), Some("log.0"));
+/// # Ok(()) }
+/// ```
 pub trait Mode: Sealed + Copy + Send + Sync + Unpin + 'static {
     /// [`Op<'lease, T>`], or [`Result<T>`].
     type Output<'lease, T: 'lease>;
@@ -36,6 +49,17 @@ pub trait Mode: Sealed + Copy + Send + Sync + Unpin + 'static {
 }
 
 /// The default [`Mode`]: operations are futures, and run on the disk's threads.
+///
+/// ```
+/// # use disk_lease::{Async, DatasetName, LeasedPath, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let lease = sled.registry().consumer("example").lease(sled.disk_ids()[0])?;
+/// # let path = lease.disk().dataset(DatasetName::DEBUG)?.join("log")?;
+/// let path: LeasedPath<'_, Async> = path;
+/// path.write("bytes").await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub enum Async {}
 
@@ -44,6 +68,17 @@ pub enum Async {}
 /// Enter it with
 /// [`LeasedPath::spawn_blocking`](crate::LeasedPath::spawn_blocking)
 /// or [`ManagedDisk::blocking`](crate::ManagedDisk::blocking).
+///
+/// ```
+/// # use disk_lease::{Blocking, DatasetName, LeasedPath, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let lease = sled.registry().consumer("example").lease(sled.disk_ids()[0])?;
+/// # let path = lease.disk().dataset(DatasetName::DEBUG)?.join("log")?;
+/// let write = |path: LeasedPath<'_, Blocking>| path.write("bytes");
+/// path.spawn_blocking(write).await??;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub enum Blocking {}
 
@@ -109,6 +144,18 @@ pub(super) fn runner<M: Mode>() -> Runner {
 }
 
 /// An operation in [`Async`] mode: a future of [`Result<T>`].
+///
+/// ```
+/// # use disk_lease::{DatasetName, Op, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let lease = sled.registry().consumer("example").lease(sled.disk_ids()[0])?;
+/// # let path = lease.disk().dataset(DatasetName::DEBUG)?.join("log")?;
+/// let write: Op<'_, ()> = path.write("bytes");
+/// assert!(!path.try_exists().await?);
+/// write.await?;
+/// # Ok(()) }
+/// ```
 ///
 /// # Cancel safety
 ///

@@ -26,6 +26,19 @@ use crate::names::{Location, Result};
 /// [`Blocking`] mode the `Result<T>` itself. See [`Op`](crate::Op) for cancel
 /// safety.
 ///
+/// ```
+/// # use disk_lease::{DatasetName, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let lease = sled.registry().consumer("example").lease(sled.disk_ids()[0])?;
+/// let logs = lease.disk().dataset(DatasetName::DEBUG)?.join("logs")?;
+/// logs.create_dir_all().await?;
+/// logs.join("ntp.log")?.write("synchronized\n").await?;
+/// assert_eq!(logs.join("ntp.log")?.metadata().await?.len(), 13);
+/// assert!(logs.join("../../zone").is_err());
+/// # Ok(()) }
+/// ```
+///
 /// # Errors
 ///
 /// Each operation fails as its namesake in std does, and also:
@@ -39,19 +52,6 @@ use crate::names::{Location, Result};
 /// | It would open a special file | [`Fifo`](crate::ErrorKind::Fifo), [`Device`](crate::ErrorKind::Device), [`Socket`](crate::ErrorKind::Socket) |
 /// | It would remove or replace the dataset's root | [`DatasetRoot`](crate::ErrorKind::DatasetRoot) |
 /// | It would change a snapshot | `EROFS` |
-///
-/// ```
-/// # use disk_lease::{DatasetName, testing::TestSled};
-/// # #[tokio::main] async fn main() -> std::io::Result<()> {
-/// # let sled = TestSled::new(1).await;
-/// # let lease = sled.registry().consumer("example").lease(sled.disk_ids()[0])?;
-/// let logs = lease.disk().dataset(DatasetName::DEBUG)?.join("logs")?;
-/// logs.create_dir_all().await?;
-/// logs.join("ntp.log")?.write("synchronized\n").await?;
-/// assert_eq!(logs.join("ntp.log")?.metadata().await?.len(), 13);
-/// assert!(logs.join("../../zone").is_err());
-/// # Ok(()) }
-/// ```
 #[derive(Clone)]
 pub struct LeasedPath<'lease, M: Mode = Async> {
     pub(super) disk: ManagedDisk<'lease, M>,
@@ -162,6 +162,10 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
     }
 
     /// Claims the path, which need not exist yet. See [`PendingClaim`].
+    ///
+    /// # Errors
+    ///
+    /// If its dataset is withdrawn, or the lease is fenced.
     #[track_caller]
     pub fn claim(&self, key: impl AsRef<str>) -> Result<PendingClaim> {
         Ok(self.disk.claim(key.as_ref(), &self.location)?.with_path())

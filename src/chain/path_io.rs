@@ -160,6 +160,10 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
     }
 
     /// Lists the directory, with metadata. See [`ReadDir`].
+    ///
+    /// # Errors
+    ///
+    /// Also [`ErrorKind::TooManyEntries`].
     pub fn read_dir(&self) -> M::Output<'lease, ReadDir<'lease, M>> {
         self.list(false)
     }

@@ -28,6 +28,10 @@ use super::{Async, LeasedFile, Mode, Writable};
 /// assert_eq!(path.read().await?, b"new");
 /// # Ok(()) }
 /// ```
+///
+/// # Errors
+///
+/// As for a [`LeasedFile`].
 #[must_use = "dropping a staged file discards it"]
 pub struct StagedFile<'lease, M: Mode = Async> {
     pub(super) file: LeasedFile<'lease, Writable, M>,

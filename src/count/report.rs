@@ -12,9 +12,21 @@ use super::{Gate, Use};
 use crate::names::{DatasetName, Location};
 
 /// Something that uses a disk.
+///
+/// ```
+/// # use disk_lease::{Holder, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let (registry, id) = (sled.registry(), sled.disk_ids()[0]);
+/// let lease = registry.consumer("probes").lease(id)?;
+/// let holders = sled.expunge(id).await.blockers().holders;
+/// assert!(matches!(holders[..], [Holder::Lease { released: false, .. }]));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
+#[schemars(description = "Something that uses a disk.")]
 pub enum Holder {
     /// A lease, or the work that one left in flight.
     Lease {
@@ -82,7 +94,22 @@ pub enum Holder {
 }
 
 /// An operation that is queued or running.
+///
+/// ```
+/// # use disk_lease::{Holder, Operation, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let (registry, id) = (sled.registry(), sled.disk_ids()[0]);
+/// # let lease = registry.consumer("example").lease(id)?;
+/// if let Holder::Lease { operations, .. } = &registry.inventory().disks[0].holders[0] {
+///     for Operation { action, location, age } in operations {
+///         println!("has been trying to {action} {location} for {age:?}");
+///     }
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(description = "An operation that is queued or running.")]
 pub struct Operation {
     /// What it does, such as `write`.
     pub action: String,
@@ -93,10 +120,25 @@ pub struct Operation {
 }
 
 /// A way in which a process uses a disk.
+///
+/// ```
+/// # use disk_lease::{DatasetName, Holder, ProcessUse, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let (registry, id) = (sled.registry(), sled.disk_ids()[0]);
+/// let unleased = std::fs::File::open(sled.dataset_dir(id, DatasetName::DEBUG))?;
+/// let release = sled.expunge(id).await;
+/// let waited = release.relinquished_within(std::time::Duration::ZERO).await;
+/// if let [Holder::Process { uses, .. }] = &release.blockers().holders[..] {
+///     assert_eq!(uses, &[ProcessUse::OpenFile]);
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
+#[schemars(description = "A way in which a process uses a disk.")]
 pub enum ProcessUse {
     /// It has a descriptor open there.
     OpenFile,

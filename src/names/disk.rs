@@ -12,6 +12,13 @@ use uuid::Uuid;
 use super::{Error, ErrorKind};
 
 /// The control plane's id for a U.2, or the pool's for an M.2, which has none.
+///
+/// ```
+/// use disk_lease::DiskId;
+///
+/// let id = DiskId(uuid::Uuid::new_v4());
+/// assert_eq!(id.to_string().parse(), Ok(id));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
@@ -43,6 +50,14 @@ impl fmt::Display for DiskId {
 }
 
 /// A ZFS pool. It displays and serializes as ZFS names it.
+///
+/// ```
+/// use disk_lease::PoolName;
+///
+/// let id = uuid::Uuid::new_v4();
+/// assert_eq!(format!("oxp_{id}").parse::<PoolName>()?, PoolName::External(id));
+/// # disk_lease::Result::<()>::Ok(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[derive(Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -166,8 +181,17 @@ impl fmt::Display for DiskRef {
 }
 
 /// The hardware that a pool lives on.
+///
+/// ```
+/// use disk_lease::{DiskIdentity, DiskSpec};
+///
+/// let [vendor, model, serial] = ["1b96", "WUS4C6432", "A079DDE7"].map(String::from);
+/// let m2 = DiskSpec::m2(uuid::Uuid::new_v4(), DiskIdentity { vendor, model, serial });
+/// assert_eq!(m2.identity().unwrap().serial, "A079DDE7");
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(description = "The hardware that a pool lives on.")]
 pub struct DiskIdentity {
     /// Who made the device.
     pub vendor: String,
@@ -178,6 +202,15 @@ pub struct DiskIdentity {
 }
 
 /// A disk as its owner describes it to the [`Registry`](crate::Registry).
+///
+/// ```
+/// # use disk_lease::{DiskId, DiskIdentity, DiskSpec};
+/// # use uuid::Uuid;
+/// # let hardware = DiskIdentity { vendor: "v".into(), model: "m".into(), serial: "s".into() };
+/// let old = DiskSpec::u2(DiskId(Uuid::new_v4()), Uuid::new_v4(), hardware.clone());
+/// let reformatted = DiskSpec::u2(DiskId(Uuid::new_v4()), Uuid::new_v4(), hardware);
+/// assert!(old.overlaps(&reformatted));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DiskSpec {
     id: DiskId,
@@ -231,6 +264,16 @@ impl DiskSpec {
 }
 
 /// The version of the control plane's intent. Higher is newer.
+///
+/// ```
+/// # use disk_lease::{Generation, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let (registry, id) = (sled.registry(), sled.disk_ids()[0]);
+/// registry.use_only_these_disks(Generation(7), [sled.spec(id)])?;
+/// assert_eq!(registry.inventory().generation, Some(Generation(7)));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]

@@ -13,9 +13,31 @@ pub(crate) const MAX_ENTRIES: usize = 4_000_000;
 pub(crate) const MAX_CLOSURES: usize = 512;
 
 /// The result of a consumer's call.
+///
+/// ```
+/// use disk_lease::{DatasetName, Result};
+///
+/// fn zone_root(zone: &str) -> Result<DatasetName> {
+///     DatasetName::ZONE.child(zone)
+/// }
+/// assert!(zone_root("..").is_err());
+/// ```
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a consumer's call failed.
+///
+/// ```
+/// # use disk_lease::{DatasetName, ErrorKind, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let lease = sled.registry().consumer("example").lease(sled.disk_ids()[0])?;
+/// # let path = lease.disk().dataset(DatasetName::DEBUG)?.join("log")?;
+/// let log = match path.read().await {
+///     Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+///     read => read?,
+/// };
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[non_exhaustive]
 pub enum ErrorKind {

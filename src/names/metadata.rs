@@ -3,6 +3,17 @@
 use std::time::SystemTime;
 
 /// What a path is.
+///
+/// ```
+/// # use disk_lease::{DatasetName, FileType, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let lease = sled.registry().consumer("example").lease(sled.disk_ids()[0])?;
+/// # let path = lease.disk().dataset(DatasetName::DEBUG)?.join("log")?;
+/// path.create_dir().await?;
+/// assert_eq!(path.metadata().await?.file_type(), FileType::Directory);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FileType {
@@ -23,6 +34,18 @@ pub enum FileType {
 }
 
 /// Like [`std::fs::Metadata`], for the path itself and never a link's target.
+///
+/// ```
+/// # use disk_lease::{DatasetName, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let lease = sled.registry().consumer("example").lease(sled.disk_ids()[0])?;
+/// # let path = lease.disk().dataset(DatasetName::DEBUG)?.join("log")?;
+/// path.with_mode(0o600).write("key").await?;
+/// let metadata = path.metadata().await?;
+/// assert_eq!((metadata.len(), metadata.mode()), (3, 0o600));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Metadata {
     pub(crate) file_type: FileType,

@@ -6,6 +6,15 @@ use super::Blockers;
 use crate::names::{DatasetName, DiskId, Generation, PoolName};
 
 /// Why [`use_only_these_disks`](crate::Registry::use_only_these_disks) refused.
+///
+/// ```
+/// # use disk_lease::{Generation, IntentError, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// let refused = sled.registry().check_intent(Generation(0), []);
+/// assert!(matches!(refused, Err(IntentError::Outdated { .. })));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum IntentError {
@@ -35,6 +44,16 @@ pub enum IntentError {
 }
 
 /// Why the registry refused a fact about a disk or dataset.
+///
+/// ```
+/// # use disk_lease::{FactError, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let (registry, id) = (sled.registry(), sled.disk_ids()[0]);
+/// sled.expunge(id).await;
+/// assert_eq!(registry.import(sled.spec(id)).unwrap_err(), FactError::NotWanted(id));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum FactError {
@@ -74,6 +93,18 @@ pub enum FactError {
 
 /// Why a [`Release`](crate::Release) or [`Withdrawal`](crate::Withdrawal) gave
 /// no proof, or teardown did not finish.
+///
+/// ```
+/// # use disk_lease::{ReleaseError, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let (registry, id) = (sled.registry(), sled.disk_ids()[0]);
+/// let release = sled.expunge(id).await;
+/// drop(release.relinquished().await?);
+/// sled.restore(id).await;
+/// assert_eq!(release.relinquished().await.unwrap_err(), ReleaseError::BackInUse);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ReleaseError {

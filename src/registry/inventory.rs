@@ -102,8 +102,19 @@ pub enum Removal {
 }
 
 /// One disk's part of the inventory.
+///
+/// ```
+/// # use disk_lease::{DatasetName, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let (registry, id) = (sled.registry(), sled.disk_ids()[0]);
+/// let status = registry.disk_status(id).unwrap();
+/// assert!(status.wanted && status.datasets.contains(&DatasetName::DEBUG));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
+#[schemars(description = "One disk's part of the inventory.")]
 pub struct DiskStatus {
     /// The disk.
     pub id: DiskId,
@@ -125,8 +136,20 @@ pub struct DiskStatus {
 }
 
 /// Where a disk stands.
+///
+/// ```
+/// # use disk_lease::{DiskState, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let (registry, id) = (sled.registry(), sled.disk_ids()[0]);
+/// registry.fail(id, "no key")?;
+/// let state = registry.disk_status(id).unwrap().state;
+/// assert_eq!(state, DiskState::Failed { reason: "no key".into() });
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "state", rename_all = "snake_case")]
+#[schemars(description = "Where a disk stands.")]
 pub enum DiskState {
     /// Wanted or adopted, and not yet usable.
     Pending,
@@ -177,9 +200,19 @@ pub enum DiskState {
 }
 
 /// Why a disk's release was requested.
+///
+/// ```
+/// # use disk_lease::{ReleaseCause, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let (registry, id) = (sled.registry(), sled.disk_ids()[0]);
+/// assert_eq!(registry.lose(id)?.cause(), ReleaseCause::Lost);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
+#[schemars(description = "Why a disk's release was requested.")]
 pub enum ReleaseCause {
     /// The control plane wanted it, and then did not.
     Expunged {
@@ -198,9 +231,24 @@ pub enum ReleaseCause {
 }
 
 /// Something other than a holder that a disk or dataset waits for.
+///
+/// ```
+/// # use disk_lease::{Generation, Wait, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let (registry, id) = (sled.registry(), sled.disk_ids()[0]);
+/// # let log = slog::Logger::root(slog::Discard, slog::o!());
+/// let (restarted, recovery) = sled.pools().registry(&log);
+/// restarted.use_only_these_disks(Generation(1), [sled.spec(id)])?;
+/// assert_eq!(restarted.disk_status(id).unwrap().waiting_for, [Wait::Adoption]);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
+#[schemars(
+    description = "Something other than a holder that a disk or dataset waits for."
+)]
 pub enum Wait {
     /// The owner has not yet given any intent.
     Intent,
@@ -239,8 +287,19 @@ pub enum Wait {
 }
 
 /// A withdrawn dataset.
+///
+/// ```
+/// # use disk_lease::{DatasetName, testing::TestSled};
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let (registry, id) = (sled.registry(), sled.disk_ids()[0]);
+/// let proof = registry.withdraw_dataset(id, DatasetName::DEBUG)?.withdrawn().await?;
+/// assert!(registry.disk_status(id).unwrap().withdrawals[0].drained);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
+#[schemars(description = "A withdrawn dataset.")]
 pub struct WithdrawalStatus {
     /// The dataset.
     pub dataset: DatasetName,
@@ -254,9 +313,21 @@ pub struct WithdrawalStatus {
 }
 
 /// Everything that delays a release. It displays a line for each.
+///
+/// ```
+/// # use disk_lease::testing::TestSled;
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// # let sled = TestSled::new(1).await;
+/// # let (registry, id) = (sled.registry(), sled.disk_ids()[0]);
+/// let lease = registry.consumer("probes").lease(id)?;
+/// let blockers = sled.expunge(id).await.blockers();
+/// assert!(blockers.to_string().starts_with("held by probes"));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
+#[schemars(description = "Everything that delays a release.")]
 pub struct Blockers {
     /// What still uses the disk or dataset.
     pub holders: Vec<Holder>,
