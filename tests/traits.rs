@@ -1,4 +1,4 @@
-//! The traits that each public type has and lacks. Compiling is the test.
+//! The traits that each public type has and lacks.
 
 use std::borrow::Borrow;
 use std::ffi::{OsStr, OsString};
@@ -183,6 +183,14 @@ have!([
     Unanswered, Removal,
 ]: [Clone, Eq, Send, Sync, Debug, Serialize, DeserializeOwned, JsonSchema]);
 have!([Inventory, DiskStatus, Blockers, Holder, Unanswered]: [Display]);
+
+/// schemars copies a type's docs, unless the type names its own description.
+#[test]
+fn no_schema_has_a_rust_example() {
+    let schema = schemars::schema_for!((Inventory, Removal, DiskIdentity));
+    let schema = serde_json::to_string_pretty(&schema).unwrap();
+    assert_eq!(schema.lines().find(|line| line.contains("```")), None);
+}
 
 have!([Error, IntentError, FactError, ReleaseError]: [
     std::error::Error, Clone, Send, Sync, Into<io::Error>,

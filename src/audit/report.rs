@@ -39,6 +39,7 @@ pub enum Audit {
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "result", rename_all = "snake_case")]
+#[schemars(description = "What the audit behind a proof could see.")]
 pub enum AuditReport {
     /// No process that could be inspected was using the disk.
     Passed {
@@ -83,6 +84,7 @@ pub struct UninspectedProcess {
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
+#[schemars(description = "Something that the audit gave up waiting for.")]
 pub enum Unanswered {
     /// What a process has open or mapped.
     Process {
