@@ -1,10 +1,18 @@
 //! Rounds of getting consumers busy, taking the disk away and unmounting it.
+//!
+//! The kernel-ZFS tests include this file too.
 
+use std::convert::Infallible;
+use std::process::Command;
+use std::sync::mpsc::{SyncSender, TryRecvError, sync_channel};
 use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
 
+use camino::Utf8PathBuf;
 use disk_lease::testing::TestSled;
-use disk_lease::{DatasetName, DiskId, Error, ErrorKind, Holder, Lease};
+use disk_lease::{
+    DatasetName, DiskId, DiskState, Error, ErrorKind, Holder, Lease, Release,
+};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use tokio::io::AsyncWriteExt;
@@ -13,6 +21,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::process::report;
 use crate::sled::{PATIENCE, lease, nested, path, proof};
 use crate::workload::{self, Step};
 
@@ -33,6 +42,15 @@ pub enum Ending {
     Fence,
     /// The nested dataset is withdrawn, while work on its parent goes on.
     Withdrawal,
+    /// The same, by `destroy_dataset`.
+    Destruction,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Company {
+    None,
+    /// Another thread, which starts processes as fast as it can.
+    Spawner,
 }
 
 pub struct Rounds<'a> {
@@ -44,27 +62,56 @@ pub struct Rounds<'a> {
 
 /// What the kernel said.
 #[derive(Default)]
-pub struct Tally {
+struct Tally {
     rounds: u64,
     /// Rounds whose first try was refused.
-    pub busy: u64,
-    /// The longest after a first try that another was refused.
-    pub longest_busy: Duration,
+    busy: u64,
+    /// Those of them that the spawner does not explain.
+    unexplained: u64,
+    spawner: Option<Spawner>,
+}
+
+impl Ending {
+    pub fn takes_the_whole_disk(self) -> bool {
+        matches!(self, Self::Expunge | Self::Fence)
+    }
 }
 
 impl Rounds<'_> {
-    pub fn prepare(&self) {
-        for n in 0..CONSUMERS {
-            let dataset = self.sled.dataset_dir(self.id, dataset_of(n));
-            workload::prepare(&dataset.join(n.to_string()));
+    /// Checks that no leased round is busy, and that the same work with no
+    /// leases is, in at least one round in twenty.
+    pub async fn judge(&self, count: u64, company: Company) {
+        let spawner = (company == Company::Spawner).then(Spawner::start);
+        let mut leased = Tally { spawner, ..Tally::default() };
+        let in_flight = self.leased(count, &mut leased).await;
+        report(format!("{leased}, with I/O in flight in {in_flight}"));
+        assert_eq!(leased.unexplained, 0);
+        assert!(in_flight > count / 2, "the consumers were mostly idle");
+
+        drop(leased);
+        let mut control = Tally::default();
+        while control.busy < count / 5 && control.rounds < 4 * count {
+            self.unleased(&mut control).await;
         }
+        report(format!("with tokio::fs and a TaskTracker, {control}"));
+        assert!(control.busy >= count / 5, "the work provokes no race");
     }
 
-    /// Unmounts on the library's word. Also counts the rounds that had I/O in
-    /// flight when the disk was taken away.
-    pub async fn leased(&self, rounds: u64) -> (Tally, u64) {
-        let (mut tally, mut in_flight) = (Tally::default(), 0);
+    fn dir(&self, consumer: usize) -> Utf8PathBuf {
+        let dataset = self.sled.dataset_dir(self.id, dataset_of(consumer));
+        dataset.join(consumer.to_string())
+    }
+
+    fn prepare(&self) {
+        (0..CONSUMERS).for_each(|n| workload::prepare(&self.dir(n)));
+    }
+
+    /// Unmounts on the library's word. Gives the number of rounds that had I/O
+    /// in flight when the disk was taken away.
+    async fn leased(&self, rounds: u64, tally: &mut Tally) -> u64 {
+        let mut in_flight = 0;
         for seed in 0..rounds {
+            self.prepare();
             let tasks = get_busy(seed, |n, script| {
                 let lease = lease(self.sled, self.id);
                 tokio::spawn(consume(lease, n, script, self.ending))
@@ -72,15 +119,17 @@ impl Rounds<'_> {
             .await;
             in_flight += u64::from(self.has_io_in_flight());
             match self.ending {
-                Ending::Expunge => self.expunge(&mut tally).await,
-                Ending::Fence => self.fence(&mut tally).await,
-                Ending::Withdrawal => self.withdraw(&mut tally).await,
+                Ending::Expunge => self.expunge(tally).await,
+                Ending::Fence => self.fence(tally).await,
+                Ending::Withdrawal => self.withdraw(tally).await,
+                Ending::Destruction => self.destroy(tally).await,
             }
             for error in stop(tasks).await {
-                let kind = Error::from_io(&error).map(Error::kind);
-                match (self.ending, kind) {
-                    (Ending::Fence, Some(ErrorKind::Fenced)) => {}
-                    (Ending::Withdrawal, Some(ErrorKind::Withdrawn)) => {}
+                use ErrorKind::{Fenced, NotMounted, Withdrawn};
+                match (self.ending, Error::from_io(&error).map(Error::kind)) {
+                    (Ending::Fence, Some(Fenced)) => {}
+                    (Ending::Withdrawal, Some(Withdrawn)) => {}
+                    (Ending::Destruction, Some(Withdrawn | NotMounted)) => {}
                     _ => panic!("round {seed}: {error}"),
                 }
             }
@@ -89,12 +138,11 @@ impl Rounds<'_> {
             self.sled.restore(self.id).await;
             self.sled.registry().offer_dataset(self.id, nested()).unwrap();
         }
-        (tally, in_flight)
+        in_flight
     }
 
     async fn expunge(&self, tally: &mut Tally) {
-        let _proof = proof(&self.sled.expunge(self.id).await).await;
-        tally.unmount(self.mounts);
+        self.export(&self.sled.expunge(self.id).await, tally).await;
     }
 
     async fn fence(&self, tally: &mut Tally) {
@@ -103,15 +151,36 @@ impl Rounds<'_> {
         kept_open.write_all(b"accepted").await.unwrap();
         let release = self.sled.expunge(self.id).await;
         release.fence();
-        let _proof = proof(&release).await;
-        tally.unmount(self.mounts);
+        self.export(&release, tally).await;
+    }
+
+    async fn export(&self, release: &Release, tally: &mut Tally) {
+        let proof = proof(release).await;
+        proof
+            .export(async |_| tally.unmount(self.mounts))
+            .await
+            .unwrap()
+            .unwrap();
+        let state = self.sled.registry().disk_status(self.id).unwrap().state;
+        assert!(matches!(state, DiskState::Exported { .. }), "{state:?}");
     }
 
     async fn withdraw(&self, tally: &mut Tally) {
         let withdrawal =
             self.sled.registry().withdraw_dataset(self.id, nested()).unwrap();
         let _proof = withdrawal.withdrawn_within(PATIENCE).await.unwrap();
-        tally.unmount(self.mounts);
+        tally.unmount(self.mounts).unwrap();
+    }
+
+    async fn destroy(&self, tally: &mut Tally) {
+        self.sled
+            .registry()
+            .destroy_dataset(self.id, nested(), PATIENCE, async |_| {
+                tally.unmount(self.mounts)
+            })
+            .await
+            .unwrap()
+            .unwrap();
     }
 
     fn has_io_in_flight(&self) -> bool {
@@ -122,47 +191,42 @@ impl Rounds<'_> {
         })
     }
 
-    /// The control: unmounts once every `TaskTracker` token is dropped. Its
-    /// nearest thing to a fence is to abort every task.
-    pub async fn unleased(&self, rounds: u64) -> Tally {
-        let mut tally = Tally::default();
-        for seed in 0..rounds {
-            let (tracker, asked) =
-                (TaskTracker::new(), CancellationToken::new());
-            let tasks = get_busy(seed, |n, mut script| {
-                let dir = self.sled.dataset_dir(self.id, dataset_of(n));
-                let dir = dir.join(n.to_string());
-                let leaves = self.ending != Ending::Withdrawal
-                    || dataset_of(n) == nested();
-                let token = leaves.then(|| tracker.token());
-                let asked = if leaves { asked.clone() } else { <_>::default() };
-                tokio::spawn(async move {
-                    let _token = token;
-                    let work = async {
-                        while !asked.is_cancelled() {
-                            // Work left from the last round may get in the way.
-                            _ = script.next().unleased(&dir).await;
-                        }
-                    };
-                    match finishes_its_step(n) {
-                        true => work.await,
-                        false => _ = asked.run_until_cancelled(work).await,
+    /// A round of the control, which unmounts once every `TaskTracker` token
+    /// is dropped. Its nearest thing to a fence is to abort every task.
+    async fn unleased(&self, tally: &mut Tally) {
+        self.prepare();
+        let (tracker, asked) = (TaskTracker::new(), CancellationToken::new());
+        let tasks = get_busy(tally.rounds, |n, mut script| {
+            let dir = self.dir(n);
+            let leaves =
+                self.ending.takes_the_whole_disk() || dataset_of(n) == nested();
+            let token = leaves.then(|| tracker.token());
+            let asked = if leaves { asked.clone() } else { <_>::default() };
+            tokio::spawn(async move {
+                let _token = token;
+                let work = async {
+                    while !asked.is_cancelled() {
+                        // Work left from the last round may get in the way.
+                        _ = script.next().unleased(&dir).await;
                     }
-                    Ok(())
-                })
+                };
+                match finishes_its_step(n) {
+                    true => work.await,
+                    false => _ = asked.run_until_cancelled(work).await,
+                }
+                Ok(())
             })
-            .await;
-            match self.ending {
-                Ending::Fence => tasks.iter().for_each(JoinHandle::abort),
-                _ => asked.cancel(),
-            }
-            tracker.close();
-            tracker.wait().await;
-            tally.unmount(self.mounts);
-            stop(tasks).await;
-            self.mounts.mount();
+        })
+        .await;
+        match self.ending {
+            Ending::Fence => tasks.iter().for_each(JoinHandle::abort),
+            _ => asked.cancel(),
         }
-        tally
+        tracker.close();
+        tracker.wait().await;
+        tally.unmount(self.mounts).unwrap();
+        stop(tasks).await;
+        self.mounts.mount();
     }
 }
 
@@ -248,35 +312,52 @@ async fn stop(tasks: Vec<Task>) -> Vec<io::Error> {
 }
 
 impl Tally {
-    fn unmount(&mut self, mounts: &dyn Mounts) {
+    /// Tries until the kernel agrees.
+    fn unmount(&mut self, mounts: &dyn Mounts) -> Result<(), Infallible> {
         self.rounds += 1;
         if mounts.try_unmount() {
-            return;
+            return Ok(());
         }
         self.busy += 1;
-        let refused = Instant::now();
-        loop {
-            thread::sleep(Duration::from_millis(1));
-            // Read before trying, so that a stall of this thread is not
-            // counted.
-            let busy_for = refused.elapsed();
+        if let Some(spawner) = &self.spawner {
+            spawner.wait_for_its_child();
             if mounts.try_unmount() {
-                return;
+                return Ok(());
             }
-            assert!(busy_for < PATIENCE, "the mount stays busy");
-            self.longest_busy = self.longest_busy.max(busy_for);
         }
+        self.unexplained += 1;
+        let deadline = Instant::now() + PATIENCE;
+        while !mounts.try_unmount() {
+            assert!(Instant::now() < deadline, "the mount stays busy");
+            thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
     }
 }
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { rounds, busy, longest_busy } = self;
-        let percent = 100.0 * *busy as f64 / *rounds as f64;
-        write!(f, "busy in {busy} of {rounds} ({percent:.1}%")?;
-        if !longest_busy.is_zero() {
-            write!(f, ", still busy after {longest_busy:.1?} at worst")?;
-        }
-        f.write_str(")")
+        let Self { rounds, busy, .. } = self;
+        write!(f, "busy in {busy} of {rounds} rounds")
+    }
+}
+
+/// A thread that starts one process after another. Until it execs, each has a
+/// copy of every descriptor, which no count can know of.
+struct Spawner(SyncSender<()>);
+
+impl Spawner {
+    fn start() -> Self {
+        let (between_children, callers) = sync_channel(0);
+        thread::spawn(move || {
+            while callers.try_recv() != Err(TryRecvError::Disconnected) {
+                assert!(Command::new("true").status().unwrap().success());
+            }
+        });
+        Self(between_children)
+    }
+
+    fn wait_for_its_child(&self) {
+        self.0.send(()).unwrap();
     }
 }

@@ -1,27 +1,11 @@
 //! After a proof, the kernel lets the disk go at the first try.
 
-use std::sync::mpsc::{self, TryRecvError};
-use std::thread;
-use std::time::{Duration, Instant};
-
 use disk_lease::Audit;
 use rustix::io::Errno;
 
-use crate::process::report;
-use crate::rounds::{Ending, Mounts, Rounds};
-use crate::run::run;
+use crate::rounds::{Company, Ending, Mounts, Rounds};
 use crate::sled::{self, mount_debug, nested};
 use crate::volume::Volume;
-
-/// A child holds a copy of each of its parent's descriptors until it execs.
-const SPAWN_WINDOW: Duration = Duration::from_millis(100);
-
-#[derive(Clone, Copy, PartialEq)]
-enum Company {
-    None,
-    /// Another thread, which starts processes as fast as it can.
-    Spawner,
-}
 
 macro_rules! tests {
     ($($name:ident: $rounds:expr;)*) => {$(
@@ -42,6 +26,7 @@ tests! {
     ext4_fenced_unaudited: ext4(500, Ending::Fence, Audit::Off, Company::None);
     ext4_withdrawn: ext4(500, Ending::Withdrawal, Audit::Native, Company::None);
     ext4_withdrawn_unaudited: ext4(500, Ending::Withdrawal, Audit::Off, Company::None);
+    ext4_destroyed: ext4(500, Ending::Destruction, Audit::Native, Company::None);
     ext4_beside_a_spawner: ext4(1000, Ending::Expunge, Audit::Native, Company::Spawner);
 }
 
@@ -49,36 +34,11 @@ async fn ext4(count: u64, ending: Ending, audit: Audit, company: Company) {
     let Some((sled, [id])) = sled::isolated_with(audit).await else { return };
     let outer = mount_debug(&sled, id);
     let inner = Volume::ext4(sled.dataset_dir(id, nested()));
-    let mounts = &match ending {
-        Ending::Withdrawal => vec![&inner],
-        _ => vec![&outer, &inner],
+    let mounts = &match ending.takes_the_whole_disk() {
+        true => vec![&outer, &inner],
+        false => vec![&inner],
     };
-    judge(Rounds { sled: &sled, id, mounts, ending }, count, company).await;
-}
-
-async fn judge(rounds: Rounds<'_>, count: u64, company: Company) {
-    rounds.prepare();
-    let (_running, stopped) = mpsc::channel::<()>();
-    if company == Company::Spawner {
-        thread::spawn(move || {
-            while stopped.try_recv() == Err(TryRecvError::Empty) {
-                run(&["true"]);
-            }
-        });
-    }
-    let started = Instant::now();
-    let (leased, in_flight) = rounds.leased(count).await;
-    let took = started.elapsed();
-    let control = rounds.unleased(count).await;
-    report(format!(
-        "{leased}, with I/O in flight in {in_flight}, in {took:.1?}; \
-         tokio::fs + TaskTracker: {control}"
-    ));
-    assert!(in_flight > count / 2, "the consumers were mostly idle");
-    match company {
-        Company::None => assert_eq!(leased.busy, 0),
-        Company::Spawner => assert!(leased.longest_busy < SPAWN_WINDOW),
-    }
+    Rounds { sled: &sled, id, mounts, ending }.judge(count, company).await;
 }
 
 /// Outermost first.

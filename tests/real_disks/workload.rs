@@ -24,10 +24,12 @@ pub enum Step {
     Closure,
 }
 
-/// Makes a consumer's directory.
+/// Makes a consumer's directory, unless it is there.
 pub fn prepare(dir: &Utf8Path) {
-    fs::create_dir(dir).unwrap();
-    fs::write(dir.join("source"), BLOCK.repeat(40)).unwrap();
+    if !dir.exists() {
+        fs::create_dir(dir).unwrap();
+        fs::write(dir.join("source"), BLOCK.repeat(40)).unwrap();
+    }
 }
 
 impl Step {
