@@ -1,0 +1,103 @@
+//! A sled of real pools with production's settings, and what the tests ask of
+//! it.
+
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use disk_lease::testing::TestSled;
+use disk_lease::{
+    DatasetName, DiskId, DiskState, DiskStatus, Lease, LeasedPath,
+    RegistryConfig, Release, Relinquished,
+};
+use slog::{Discard, Logger, o};
+
+use crate::guest::{self, Device};
+use crate::pool::Pool;
+
+/// How long to wait for something that should take seconds at most.
+pub const PATIENCE: Duration = Duration::from_secs(180);
+
+/// A sled with `N` managed pools. As with [`guest::enter`], `None` means that
+/// the test has passed in the guest.
+pub async fn boot<const N: usize>() -> Option<(TestSled, [Pool; N])> {
+    if guest::enter() { Some(create().await) } else { None }
+}
+
+/// The same, for a test that is already in the guest.
+pub async fn create<const N: usize>() -> (TestSled, [Pool; N]) {
+    let log = Logger::root(Discard, o!());
+    let production = |config: &mut _| *config = RegistryConfig::default();
+    let sled = TestSled::with_config(N, &log, production).await;
+    let pools = std::array::from_fn(|n| {
+        let pool = Pool::create(&sled, sled.disk_ids()[n], Device(n as u8));
+        sled.registry().offer_dataset(pool.id, DatasetName::DEBUG).unwrap();
+        pool
+    });
+    (sled, pools)
+}
+
+/// The name of a dataset inside the debug dataset.
+pub fn nested() -> DatasetName {
+    DatasetName::DEBUG.child("nested").unwrap()
+}
+
+pub fn lease(sled: &TestSled, id: DiskId) -> Lease {
+    sled.registry().consumer("test").lease(id).unwrap()
+}
+
+/// A path in the debug dataset.
+pub fn path(lease: &Lease, path: impl AsRef<str>) -> LeasedPath<'_> {
+    lease.disk().dataset(DatasetName::DEBUG).unwrap().join(path).unwrap()
+}
+
+pub fn status(sled: &TestSled, id: DiskId) -> DiskStatus {
+    sled.registry().disk_status(id).unwrap()
+}
+
+pub async fn proof(release: &Release) -> Relinquished {
+    let proof = release.relinquished_within(PATIENCE).await;
+    proof.unwrap_or_else(|error| panic!("no proof: {error}"))
+}
+
+/// Waits long enough for the audit to repeat.
+pub async fn assert_no_proof(release: &Release) {
+    let proof = release.relinquished_within(Duration::from_secs(3)).await;
+    assert!(proof.is_err(), "a false proof");
+}
+
+/// Checks that the disk drains, and that its pool exports at the first try.
+pub async fn export(sled: &TestSled, release: &Release, pool: &Pool) {
+    let exported = proof(release).await.export(async |_| pool.try_export());
+    exported.await.unwrap().unwrap();
+    assert!(is_exported(sled, pool.id));
+}
+
+pub fn is_exported(sled: &TestSled, id: DiskId) -> bool {
+    matches!(status(sled, id).state, DiskState::Exported { .. })
+}
+
+pub async fn until(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+}
+
+/// Starts a process that knows nothing of leases, and only sleeps.
+pub fn outsider(configure: impl FnOnce(&mut Command) -> &mut Command) -> Child {
+    configure(Command::new("sleep").arg("3600")).spawn().unwrap()
+}
+
+pub fn end(mut child: Child) {
+    child.kill().unwrap();
+    child.wait().unwrap();
+}
+
+/// Returns once a process is waiting in the kernel, within `function`.
+pub async fn until_blocked_in(function: &str, child: &Child) {
+    let stack = format!("/proc/{}/stack", child.id());
+    let stack = || std::fs::read_to_string(&stack).unwrap();
+    let what = format!("a process blocks in {function}");
+    until(&what, || stack().contains(function)).await;
+}
