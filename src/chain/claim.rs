@@ -37,7 +37,7 @@ pub struct PendingClaim<P = Utf8PathBuf> {
 }
 
 /// A record that the kernel or another program uses some datasets, such as a
-/// zone's root and its volumes.
+/// zone's root and its volumes. It does not cover those nested below them.
 ///
 /// **Dropping this handle does not end the claim**, and neither does a panic or
 /// a fence, so a zone that fails to halt keeps its disks.

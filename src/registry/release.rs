@@ -178,8 +178,9 @@ impl Relinquished {
     /// `export` is not called.
     ///
     /// After an error or cancellation the disk is still relinquished, and its
-    /// [`Release`] gives another proof. Exporting a dead pool hangs, so give
-    /// this a deadline.
+    /// [`Release`] gives another proof. Exporting a dead pool hangs. Run this
+    /// in a task and put the deadline on that: cancelling this drops the proof,
+    /// so the pool could be imported while `zpool` still runs.
     ///
     /// # Errors
     ///
