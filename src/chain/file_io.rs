@@ -126,8 +126,11 @@ macro_rules! readable {
 
         impl<$($access: FileAccess)?> Seek for $file<$($param,)* Blocking> {
             fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-                self.$($handle).+.start_seek(to)?;
-                Ok(block_on(poll_fn(|cx| self.$($handle).+.poll_position(cx)))?)
+                let handle = &mut self.$($handle).+;
+                // A seek may have been cancelled while the file was async.
+                _ = block_on(poll_fn(|cx| handle.poll_position(cx)));
+                handle.start_seek(to)?;
+                Ok(block_on(poll_fn(|cx| handle.poll_position(cx)))?)
             }
         }
     };

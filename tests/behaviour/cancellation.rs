@@ -159,3 +159,16 @@ async fn a_cancelled_seek_or_truncation_comes_before_a_later_write()
     assert_eq!(rig.real("file"), "0123\0\0\0\0\0ba");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_cancelled_seek_is_finished_in_blocking_mode() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    path(&lease, "file").write("0123456789").await?;
+    let mut file = path(&lease, "file").open().await?;
+    let stall = rig.stall().await;
+    start_and_cancel(file.seek(std::io::SeekFrom::End(-2)));
+    stall.end_soon();
+    assert_eq!(std::io::Seek::stream_position(&mut file.into_blocking())?, 8);
+    Ok(())
+}
