@@ -84,6 +84,12 @@ impl Os {
             }
             (PoolState::NotImported, _) => {}
             (PoolState::Online, Storage::Zfs) => {
+                // If the device has died unnoticed, the first write hangs. An
+                // export would hang with a lock that every pool's commands need.
+                let mut write = Command::new("zfs");
+                write.args(["set", "sled-agent:probe=1", &pool.to_string()]);
+                write.output().await?;
+
                 let mut zpool = Command::new("zpool");
                 run(zpool.arg("export").arg(pool.to_string())).await?;
                 // Or a path typed by hand would write beneath the mount point.

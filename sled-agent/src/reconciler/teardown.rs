@@ -15,7 +15,7 @@ use crate::os::PoolState;
 const HEALTH_CHECK: Duration = Duration::from_millis(500);
 /// How long a proof is awaited before asking whether the audit alone is stuck.
 const PROOF_PATIENCE: Duration = Duration::from_secs(10);
-const EXPORT_DEADLINE: Duration = Duration::from_secs(60);
+const EXPORT_DEADLINE: Duration = Duration::from_secs(30);
 const EXPORT_RETRY: Duration = Duration::from_secs(1);
 
 impl Reconciler {

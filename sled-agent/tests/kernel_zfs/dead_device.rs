@@ -5,7 +5,7 @@ use std::{fs, thread};
 
 use serde_json::json;
 
-use crate::config::{config, disks, sha256, uuid};
+use crate::config::{config, disks, sha256, uuid, without};
 use crate::guest::{self, Device};
 use crate::rig::{self, is_imported, plug, pool};
 use crate::run::run;
@@ -69,6 +69,44 @@ fn another_disk_is_exported_while_one_is_stuck() {
     run(&["zpool", "clear", &pool(dying)]);
     sled.await_exported(dying);
     assert!(!is_imported(dying));
+    guest::pass();
+}
+
+/// ZFS does not notice that an idle device has died, so its expungement does.
+#[test]
+#[ignore = "needs the guest: run .ci/zfs-guest"]
+fn devices_that_died_while_idle_hold_up_no_other() {
+    let Some((mut sled, _)) = rig::enter() else { return };
+    let all @ [with_zone, empty, healthy] = disks();
+    for (device, disk) in (0..).zip(all) {
+        plug(&sled, &disk.serial(), Device(device));
+    }
+    sled.restart();
+    sled.apply(&config(1, &[healthy]));
+    eventually("the collector chooses", || {
+        sled.holders(healthy).contains(&"dump-devices".into())
+    });
+    sled.apply(&without(config(2, &all), "zones", &empty.zone_id()));
+    let zone = with_zone.zone_name();
+    sled.await_archived(healthy, &zone, &["data.log.0", "zone.log.0"]);
+    let rotated = format!("crypt/zone/{zone}/data/log/data.log.0");
+    eventually("it is idle", || !sled.pool(with_zone).join(&rotated).exists());
+    run(&["zpool", "sync"]);
+
+    Device(0).fail();
+    Device(1).fail();
+    sled.apply(&config(3, &[healthy]));
+    eventually("one is stuck", || sled.progress(with_zone, 3) == "stuck");
+    eventually("the other's export misses its deadline", || {
+        let failure = &sled.get("/inventory").json()["export_failures"];
+        failure[pool(empty)].as_str().is_some_and(|f| f.contains("has hung"))
+    });
+    assert_eq!(sled.progress(empty, 3), "relinquished");
+
+    sled.upload_bundle(&healthy.bundle("bundle"), b"bytes");
+    sled.set_config(&config(4, &[]));
+    sled.await_exported(healthy);
+    assert_eq!(sled.get("/inventory").json()["exported_through"], 2);
     guest::pass();
 }
 

@@ -24,7 +24,7 @@ pub fn enter() -> Option<(Sled, u32)> {
     let (log, end_guest) = (sled.root.join("agent.log"), panic::take_hook());
     panic::set_hook(Box::new(move |panic| {
         let log = fs::read_to_string(&log).unwrap_or_default();
-        let notes = log.lines().filter(|line| !line.contains("req_id"));
+        let notes = log.lines().filter(|line| !line.contains("remote_addr"));
         notes.for_each(|line| println!("{line}"));
         end_guest(panic)
     }));
