@@ -1,5 +1,9 @@
 //! A pool that dies under load gets a true answer, and never a proof.
 
+use std::env;
+use std::fs::{self, File};
+use std::io::Write;
+use std::process::Command;
 use std::time::Duration;
 
 use disk_lease::testing::TestSled;
@@ -11,11 +15,11 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
 use crate::guest;
-use crate::pool::{Pool, mounted, spawn};
+use crate::pool::{Pool, mounted, spawn, tune};
 use crate::run::run;
 use crate::sled::{
-    self, PATIENCE, assert_no_proof, export, is_exported, lease, path, status,
-    until, until_blocked_in,
+    self, PATIENCE, assert_held_by, assert_no_proof, export, is_exported,
+    lease, path, status, until, until_blocked_in,
 };
 
 const WRITERS: usize = 4;
@@ -81,7 +85,7 @@ async fn is_stuck_until_the_device_returns(failmode: &str) {
     file.write_all(b"accepted").await.unwrap();
     timeout(PATIENCE, flush).await.expect("the earlier flush gives up on it");
     timeout(PATIENCE, registry.flush()).await.expect("a flush passes it by");
-    assert_eq!(std::fs::read(healthy.path("file")).unwrap(), b"accepted");
+    assert_eq!(fs::read(healthy.path("file")).unwrap(), b"accepted");
     drop(file);
     holder.release();
 
@@ -174,4 +178,68 @@ async fn that_was_idle_is_relinquished_but_its_export_hangs() {
     let gone = async |_: &_| dead.state().map_or(Ok(()), Err);
     sled::proof(&release).await.export(gone).await.unwrap().unwrap();
     assert!(is_exported(&sled, dead.id));
+}
+
+/// Why `docs/operating.md` has teardown write to a pool before it exports.
+#[tokio::test]
+#[ignore = "needs the guest: run .ci/zfs-guest"]
+async fn that_zfs_has_not_noticed_is_found_by_a_write_and_not_by_an_export() {
+    let Some((sled, [probed, exported, healthy])) = sled::boot().await else {
+        return;
+    };
+    // Or its timer might write first.
+    tune("zfs_txg_timeout", 3600);
+    run(&["zpool", "sync"]);
+    for pool in [&probed, &exported] {
+        pool.device.fail();
+        assert_eq!(pool.state().unwrap(), "ONLINE");
+    }
+
+    assert!(!succeeds(&["zfs", "set", "user:probe=1", &probed.name]).await);
+    probed.until_suspended().await;
+    run(&["zfs", "create", &healthy.dataset("in_time")]);
+
+    let holder = lease(&sled, healthy.id);
+    drop(sled::proof(&sled.expunge(exported.id).await).await);
+    assert!(!succeeds(&["zpool", "export", &exported.name]).await);
+    exported.until_suspended().await;
+    exported.device.revive();
+    assert!(!succeeds(&["zpool", "clear", &exported.name]).await);
+    assert!(!succeeds(&["zfs", "create", &healthy.dataset("too_late")]).await);
+    path(&holder, "file").replace("files still work").await.unwrap();
+    guest::pass();
+}
+
+/// Restarting the agent frees nothing, and the new one must not say that it did.
+#[tokio::test]
+#[ignore = "needs the guest: run .ci/zfs-guest"]
+async fn is_held_by_the_threads_of_an_agent_that_was_killed() {
+    const OLD_AGENT: &str = "OLD_AGENTS_FILE";
+    if let Ok(file) = env::var(OLD_AGENT) {
+        let mut file = File::create(file).unwrap();
+        loop {
+            file.write_all(b"more").and_then(|()| file.sync_all()).unwrap();
+        }
+    }
+    let Some((sled, [dead])) = sled::boot().await else { return };
+    let mut old_agent = Command::new(env::current_exe().unwrap())
+        .args(env::args().skip(1))
+        .env(OLD_AGENT, dead.path("file"))
+        .spawn()
+        .unwrap();
+    until("it writes", || dead.path("file").exists()).await;
+    dead.device.fail();
+    dead.until_suspended().await;
+    old_agent.kill().unwrap();
+    let stat = format!("/proc/{}/stat", old_agent.id());
+    let is_zombie = || fs::read_to_string(&stat).unwrap().contains(") Z ");
+    until("its first thread has gone", is_zombie).await;
+
+    let release = sled.registry().lose(dead.id).unwrap();
+    release.fence();
+    assert_held_by(&release, &old_agent).await;
+    assert!(old_agent.try_wait().unwrap().is_none());
+    dead.revive();
+    old_agent.wait().unwrap();
+    export(&sled, &release, &dead).await;
 }

@@ -1,30 +1,17 @@
-//! The audit names what keeps a pool busy, and nothing else.
+//! A release names what keeps a pool busy, and nothing else.
 
 use std::fs::{self, File};
-use std::process::Child;
+use std::os::unix::fs::{MetadataExt, symlink};
 
-use disk_lease::{DatasetName, Holder, Release};
+use disk_lease::{DatasetName, Holder};
+use tokio::sync::oneshot;
 
 use crate::pool::{Pool, spawn};
 use crate::run::run;
 use crate::sled::{
-    self, PATIENCE, assert_no_proof, end, export, lease, nested, outsider,
-    until, until_blocked_in,
+    self, PATIENCE, assert_held_by, assert_no_proof, end, export, lease,
+    nested, outsider, path, pids, until, until_blocked_in,
 };
-
-fn pids(holders: Vec<Holder>) -> Vec<u32> {
-    let pid = |holder| match holder {
-        Holder::Process { pid, .. } => pid,
-        other => panic!("held by {other}"),
-    };
-    holders.into_iter().map(pid).collect()
-}
-
-async fn assert_held_by(release: &Release, child: &Child) {
-    assert_no_proof(release).await;
-    let is_named = || pids(release.blockers().holders) == [child.id()];
-    until("the release names exactly it", is_named).await;
-}
 
 /// Makes a zvol, and its link as udev would. Gives the link.
 async fn create_zvol(pool: &Pool, name: &str, device: &str) -> String {
@@ -33,7 +20,7 @@ async fn create_zvol(pool: &Pool, name: &str, device: &str) -> String {
     until("the zvol appears", || fs::exists(device).unwrap()).await;
     let link = format!("/dev/zvol/{name}");
     fs::create_dir_all(link.rsplit_once('/').unwrap().0).unwrap();
-    std::os::unix::fs::symlink(device, &link).unwrap();
+    symlink(device, &link).unwrap();
     link
 }
 
@@ -107,10 +94,9 @@ async fn a_process_on_a_dataset_mounted_outside_its_pools_directory() {
 #[tokio::test]
 #[ignore = "needs the guest: run .ci/zfs-guest"]
 async fn not_a_process_on_a_pool_that_reuses_the_device_numbers() {
-    use std::os::unix::fs::MetadataExt;
     let Some((sled, [old, new])) = sled::boot().await else { return };
     let number = |pool: &Pool| pool.path("").metadata().unwrap().dev();
-    sled::path(&lease(&sled, old.id), "file").write("used").await.unwrap();
+    path(&lease(&sled, old.id), "file").write("used").await.unwrap();
     let reused = number(&old);
     old.try_export().unwrap();
     new.try_export().unwrap();
@@ -121,4 +107,38 @@ async fn not_a_process_on_a_pool_that_reuses_the_device_numbers() {
     drop(sled::proof(&sled.expunge(old.id).await).await);
     assert_held_by(&sled.expunge(new.id).await, &shell).await;
     end(shell);
+}
+
+#[tokio::test]
+#[ignore = "needs the guest: run .ci/zfs-guest"]
+async fn a_command_and_a_real_path_outlast_a_fence() {
+    let Some((sled, [pool])) = sled::boot().await else { return };
+    let holder = lease(&sled, pool.id);
+    let dir = path(&holder, "");
+    let sleep = holder.disk().command("sleep").arg("3600").current_dir(&dir);
+    let child = sleep.spawn().await.unwrap();
+
+    let (finish, finished) = oneshot::channel::<()>();
+    let unported = dir.with_real_path_async(async |real| {
+        let _file = File::create(real.join("file")).unwrap();
+        _ = finished.await;
+    });
+    let owner = async {
+        until("the closure runs", || pool.path("file").exists()).await;
+        let release = sled.expunge(pool.id).await;
+        release.fence();
+        assert_no_proof(&release).await;
+        assert!(matches!(
+            release.blockers().holders[..],
+            [Holder::Command { .. }, Holder::RealPath { .. }]
+        ));
+        println!("{}", sled.registry().inventory());
+        child.kill().unwrap();
+        child.wait().await.unwrap();
+        assert_no_proof(&release).await;
+        pool.assert_busy();
+        drop(finish);
+        export(&sled, &release, &pool).await;
+    };
+    tokio::join!(unported, owner).0.unwrap();
 }

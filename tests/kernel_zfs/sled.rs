@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use disk_lease::testing::TestSled;
 use disk_lease::{
-    DatasetName, DiskId, DiskState, DiskStatus, Lease, LeasedPath,
+    DatasetName, DiskId, DiskState, DiskStatus, Holder, Lease, LeasedPath,
     RegistryConfig, Release, Relinquished,
 };
 use slog::{Discard, Logger, o};
@@ -63,6 +63,21 @@ pub async fn proof(release: &Release) -> Relinquished {
 pub async fn assert_no_proof(release: &Release) {
     let proof = release.relinquished_within(Duration::from_secs(3)).await;
     assert!(proof.is_err(), "a false proof");
+}
+
+/// Panics at a holder that is not an outside process.
+pub fn pids(holders: Vec<Holder>) -> Vec<u32> {
+    let pid = |holder| match holder {
+        Holder::Process { pid, .. } => pid,
+        other => panic!("held by {other}"),
+    };
+    holders.into_iter().map(pid).collect()
+}
+
+pub async fn assert_held_by(release: &Release, child: &Child) {
+    assert_no_proof(release).await;
+    let is_named = || pids(release.blockers().holders) == [child.id()];
+    until("the release names exactly it", is_named).await;
 }
 
 /// Checks that the disk drains, and that its pool exports at the first try.
