@@ -33,7 +33,7 @@ pub struct PendingClaim<P = Utf8PathBuf> {
     disk: Arc<Disk>,
     key: ClaimKey,
     parts: Vec<Part>,
-    path: P,
+    real: P,
 }
 
 /// A record that the kernel or another program uses some datasets, such as a
@@ -73,7 +73,7 @@ pub struct PendingClaim<P = Utf8PathBuf> {
 pub struct Claim<P = Utf8PathBuf> {
     disk: Arc<Disk>,
     standing: Standing,
-    path: P,
+    real: P,
 }
 
 /// Marks a [`Claim`] that gives no path, such as one on a zvol.
@@ -102,14 +102,14 @@ impl PendingClaim<Pathless> {
         let key = ClaimKey { consumer: origin.consumer(), key: key.into() };
         // One that stands can be taken again even while its disk drains.
         let parts = disk.gate.claimed(&key, first).unwrap_or_default();
-        let claim = Self { disk: disk.clone(), key, parts, path: Pathless };
+        let claim = Self { disk: disk.clone(), key, parts, real: Pathless };
         claim.with_part(disk, voucher, origin, first)
     }
 
     pub(crate) fn with_path(self) -> PendingClaim {
         let Self { disk, key, parts, .. } = self;
-        let path = disk.mounts.real_path(&parts[0].location);
-        PendingClaim { disk, key, parts, path }
+        let real = disk.mounts.real_path(&parts[0].location);
+        PendingClaim { disk, key, parts, real }
     }
 }
 
@@ -134,7 +134,7 @@ impl<P> PendingClaim<P> {
     /// [`retract`](Claim::retract) lets go.
     pub fn begin(self) -> Claim<P> {
         let standing = self.disk.gate.begin(&self.key, &self.parts);
-        Claim { disk: self.disk, standing, path: self.path }
+        Claim { disk: self.disk, standing, real: self.real }
     }
 
     /// Like [`Claim::release_requested`].
@@ -169,13 +169,13 @@ impl Claim {
     /// This does no I/O. What is done with the path is not confined to the
     /// dataset, and sees only the bytes of files that were flushed or closed.
     pub fn path(&self) -> &Utf8Path {
-        &self.path
+        &self.real
     }
 }
 
 impl Claim<Pathless> {
     pub(crate) fn listed(disk: &Arc<Disk>, standing: Standing) -> Self {
-        Self { disk: disk.clone(), standing, path: Pathless }
+        Self { disk: disk.clone(), standing, real: Pathless }
     }
 }
 

@@ -20,6 +20,8 @@ mod proof;
 mod recovery;
 mod release;
 mod scans;
+#[cfg(test)]
+mod scans_by_hand;
 mod shared;
 mod state;
 mod status;

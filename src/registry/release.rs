@@ -178,9 +178,11 @@ impl Relinquished {
     /// `export` is not called.
     ///
     /// After an error or cancellation the disk is still relinquished, and its
-    /// [`Release`] gives another proof. Exporting a dead pool hangs. Run this
-    /// in a task and put the deadline on that: cancelling this drops the proof,
-    /// so the pool could be imported while `zpool` still runs.
+    /// [`Release`] gives another proof.
+    ///
+    /// Exporting a dead pool hangs, so give this a deadline. If its device died
+    /// while idle, the hang stops every other pool's commands too, so have
+    /// `export` first make a write that waits, such as `zfs set` on the pool.
     ///
     /// # Errors
     ///

@@ -109,27 +109,6 @@ async fn an_old_release_gives_no_proof_for_a_disk_that_came_back() -> TestResult
     Ok(())
 }
 
-/// The scan that the loss starts finds nothing, and is racing the adoption.
-#[tokio::test]
-async fn a_scan_that_began_before_a_fact_is_not_credited() -> TestResult {
-    for _ in 0..20 {
-        let rig = audited().await;
-        let lease = rig.lease("test");
-        rig.registry().lose(rig.id)?;
-        rig.expunge().await;
-        lease.release();
-        let _file = open(&rig);
-        rig.registry().adopt(rig.sled.spec(rig.id))?;
-        until(|| {
-            let status = rig.registry().disk_status(rig.id).unwrap();
-            assert!(matches!(status.state, DiskState::Releasing { .. }));
-            names_us(&status.holders)
-        })
-        .await;
-    }
-    Ok(())
-}
-
 #[tokio::test]
 async fn a_wait_that_is_cancelled_again_and_again_gets_its_proof() {
     let rig = audited().await;
