@@ -172,3 +172,21 @@ async fn a_cancelled_seek_is_finished_in_blocking_mode() -> TestResult {
     assert_eq!(std::io::Seek::stream_position(&mut file.into_blocking())?, 8);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_read_that_was_cancelled_at_the_end_misses_no_write() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let mut writer = path(&lease, "file").create().await?;
+    let mut reader = path(&lease, "file").open().await?;
+    // The read finds the end, is polled late, and is then given up.
+    for _ in 0..2 {
+        let stall = rig.stall().await;
+        start_and_cancel(reader.read_u8());
+        drop(stall);
+        rig.registry().flush().await;
+    }
+    writer.write_u8(7).await?;
+    assert_eq!(reader.read_u8().await?, 7);
+    Ok(())
+}

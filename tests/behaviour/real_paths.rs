@@ -236,10 +236,8 @@ async fn no_real_path_is_lent_over_a_withdrawn_dataset() -> TestResult {
         kind(command.leased_arg(&dir).output().await),
         kind(dir.with_real_path::<()>(never).await),
         kind(dir.blocking().with_real_path::<()>(never)),
-        kind(
-            dir.with_real_path_async(async |_| panic!("the closure ran"))
-                .await
-                .map(|()| ()),
+        kind::<()>(
+            dir.with_real_path_async(async |_| panic!("the closure ran")).await,
         ),
     ] {
         assert_eq!(refused, ErrorKind::Withdrawn);

@@ -41,9 +41,11 @@ pub(super) struct ReadAhead {
     version: u64,
     /// How much has been read without a break.
     run: usize,
-    /// This read has already started again once. Neither a busy writer nor a
-    /// slow runtime may starve it.
+    /// This read has started again for a write. A busy writer may not starve
+    /// it.
     has_restarted: bool,
+    /// It has looked again for the end. Nor may a slow runtime.
+    has_rechecked_end: bool,
 }
 
 struct Fetch {
@@ -71,7 +73,7 @@ impl ReadAhead {
         if self.consumed == self.chunk.len() {
             let filled =
                 ready!(self.poll_fill(cx, file, offset, out.remaining()));
-            self.has_restarted = false;
+            (self.has_restarted, self.has_rechecked_end) = (false, false);
             filled?;
         }
         let rest = &self.chunk[self.consumed..];
@@ -114,11 +116,11 @@ impl ReadAhead {
                 (Ok(bytes), _) if !bytes.is_empty() => break bytes,
                 (_, None) => {}
                 (Ok(_), Some(asker))
-                    if !self.has_restarted
+                    if !self.has_rechecked_end
                         && (!asker.will_wake(cx.waker())
                             || when.elapsed() > PROMPT_POLL) =>
                 {
-                    self.has_restarted = true;
+                    self.has_rechecked_end = true;
                 }
                 (end, _) => return Poll::Ready(end.map(drop)),
             }
