@@ -66,17 +66,13 @@ impl Datasets {
             })
     }
 
-    /// Admits work on `name`, giving the innermost offered name that is or
-    /// encloses it.
-    pub(super) fn admit<'a>(
-        &self,
-        name: &'a DatasetName,
-    ) -> Result<&'a str, ErrorKind> {
+    /// Admits work on `name`, if it is or is nested in an offered dataset.
+    pub(super) fn admit(&self, name: &DatasetName) -> Result<(), ErrorKind> {
         if self.is_withdrawn(name) {
             return Err(ErrorKind::Withdrawn);
         }
         let offered = name.lineage().find(|name| self.offered.contains(*name));
-        offered.ok_or(ErrorKind::NotMounted)
+        offered.map(drop).ok_or(ErrorKind::NotMounted)
     }
 
     pub(super) fn forget_withdrawal(&mut self, name: &DatasetName) {

@@ -206,7 +206,7 @@ impl Gate {
     ) -> Result<(), ErrorKind> {
         let mut count = self.lock();
         count.active(lease)?;
-        count.datasets.admit(name).map(drop)
+        count.datasets.admit(name)
     }
 
     /// Does nothing if the holder has already gone, or been fenced.

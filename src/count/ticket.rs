@@ -22,17 +22,17 @@ pub(crate) struct Ticket {
 }
 
 impl Ticket {
-    /// Admits an operation. Also gives the offered dataset that covers it.
-    pub(crate) fn for_operation<'a>(
+    /// Admits an operation.
+    pub(crate) fn for_operation(
         gate: &Arc<Gate>,
         lease: HolderId,
         action: &'static str,
-        location: &'a Location,
-    ) -> Result<(Self, &'a str), ErrorKind> {
+        location: &Location,
+    ) -> Result<Self, ErrorKind> {
         let activity = Activity::Operation { action, since: Instant::now() };
         let mut count = gate.lock();
         count.active(lease)?;
-        let offered = count.datasets.admit(location.dataset())?;
+        count.datasets.admit(location.dataset())?;
         let affected = count.datasets.affected_by(location);
         if affected.as_ref().is_some_and(|cover| count.datasets.refuses(cover))
         {
@@ -40,7 +40,7 @@ impl Ticket {
         }
         let slot =
             count.add_ticket(lease.slot, location.clone(), affected, activity);
-        Ok((Self { gate: gate.clone(), slot }, offered))
+        Ok(Self { gate: gate.clone(), slot })
     }
 
     /// Counts a file that this operation has opened.

@@ -43,8 +43,7 @@ impl Permit {
     ) -> Result<Self> {
         let ticket =
             Ticket::for_operation(&disk.gate, lease, action, &location)
-                .map_err(|kind| kind.at(action, &location))?
-                .0;
+                .map_err(|kind| kind.at(action, &location))?;
         let (disk, unlinks_before) = (disk.clone(), disk.turns.unlinks());
         let mode = mode.map(super::dir::permission_bits);
         Ok(Self { disk, location, ticket, action, unlinks_before, mode })
