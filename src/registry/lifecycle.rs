@@ -131,10 +131,8 @@ impl Lifecycle {
             }
             (Releasing(old), Event::Fenced) => old.fenced(Releasing),
             (Returning(old), Event::Fenced) => old.fenced(Returning),
-            (Releasing(old), Event::FenceOverdue) => {
-                let fence = Fence::Overdue;
-                (Releasing(Departure { fence, ..old }), Step::Nothing)
-            }
+            (Releasing(old), Event::FenceOverdue) => old.overdue(Releasing),
+            (Returning(old), Event::FenceOverdue) => old.overdue(Returning),
             (Releasing(old), Event::Drained(audit)) => {
                 (Relinquished(old, now, audit), Step::Retire)
             }
@@ -197,5 +195,9 @@ impl Departure {
             self.fence = Fence::Recent;
         }
         (state(self), Step::Fence)
+    }
+
+    fn overdue(self, state: fn(Self) -> Lifecycle) -> (Lifecycle, Step) {
+        (state(Self { fence: Fence::Overdue, ..self }), Step::Nothing)
     }
 }

@@ -196,3 +196,23 @@ async fn a_dead_disk_that_is_claimed_or_not_fenced_is_not_stuck() -> TestResult
     assert_eq!(states(), ["stuck", "releasing"]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_disk_that_flaps_after_its_fence_is_stuck() -> TestResult {
+    let rig = Rig::new().await;
+    let _stall = rig.stall().await;
+    rig.registry().lose(rig.id)?.fence();
+    rig.registry().adopt(rig.sled.spec(rig.id))?;
+
+    // The timer runs in order, so once a later fence is overdue, this one is.
+    let later = Rig::new().await;
+    let _later_stall = later.stall().await;
+    later.registry().lose(later.id)?.fence();
+    until(|| !later.log.find("disk is stuck").is_empty()).await;
+
+    let state = || rig.registry().disk_status(rig.id).unwrap().state;
+    assert_eq!(state(), DiskState::Pending);
+    rig.registry().lose(rig.id)?;
+    assert!(matches!(state(), DiskState::Stuck { .. }));
+    Ok(())
+}
