@@ -65,6 +65,12 @@ impl Adoption {
         drains.take(1).any(|(dataset, _)| dataset.is_none() || self.is_over())
     }
 
+    /// The datasets that a call of `destroy_dataset` is at work on.
+    pub(super) fn destroying(&self) -> impl Iterator<Item = &DatasetName> {
+        let drains = self.drains.iter().filter(|(_, d)| d.destroyers > 0);
+        drains.flat_map(|(dataset, _)| dataset)
+    }
+
     /// Its device is dead, and only system calls on it are left.
     pub(super) fn is_stuck(&self) -> bool {
         matches!(

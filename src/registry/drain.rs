@@ -1,7 +1,8 @@
 //! The scans that a disk, or one of its datasets, needs for a proof.
 //!
 //! No old scan is trusted. A proof rests on one that began after the last fact,
-//! and after the proof was asked for (invariant 10).
+//! and after the proof was asked for, if only by a wait that has just been
+//! cancelled (invariant 10).
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -118,8 +119,12 @@ impl Drain {
 
     pub(super) fn add_proof(&mut self) {
         self.proofs += 1;
+        self.forget_spare();
+    }
+
+    /// No later wait may use a scan that has been asked for so far.
+    pub(super) fn forget_spare(&mut self) {
         self.last.iter_mut().for_each(|last| last.spare_until = None);
-        // Any scan that a cancelled wait asked for is not spare either.
         for scan in self.running.iter_mut().chain(&mut self.due) {
             if *scan == Scan::AskedFor {
                 *scan = Scan::Routine;

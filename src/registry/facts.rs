@@ -242,11 +242,14 @@ impl State {
             let log = self.log_for(&target);
             self.effects.push(Effect::Info(log, "dataset is draining"));
         }
+        let drains = &mut self.adoption(number).drains;
         if lasting {
             gate.forget_offers(&name);
+        } else if let Some(release) = drains.get_mut(&None) {
+            release.reaudit();
         }
-        let drain = self.adoption(number).drains.get_mut(&key);
-        let drain = drain.expect("it was just found or added");
+        let drain = drains.get_mut(&key).expect("it was just found or added");
+        drain.forget_spare();
         drain.lasting |= lasting;
         drain.destroyers += usize::from(!lasting);
         Ok(drain.target.clone())

@@ -256,6 +256,11 @@ pub enum Wait {
     Adoption,
     /// The owner has not finished importing the pool.
     Import,
+    /// The owner has not finished destroying a dataset in the pool.
+    Destroy {
+        /// The dataset.
+        dataset: DatasetName,
+    },
     /// The owner has not declared recovery finished.
     Recovery,
     /// Another adoption of the same id, pool or hardware is not let go.

@@ -74,7 +74,6 @@ impl Registry {
                 format!("cannot use {:?} as the root: {error}", config.root);
             io::Error::new(error.kind(), message)
         })?;
-        crate::threads::timer::start()?;
         let mounts = Mounts::new(config.root.clone(), config.require_mounts);
         Self::with_mounts(log, config, mounts)
     }
@@ -232,7 +231,11 @@ impl Registry {
     ///
     /// If that succeeds, the name and those nested in it are as if never
     /// offered or withdrawn. After an error or cancellation they are as they
-    /// were before the call.
+    /// were before the call. The disk is not relinquished meanwhile.
+    ///
+    /// Cancelling this does not stop a `zfs` that `destroy` has started, and the
+    /// dataset takes new work at once. Where the caller may be cancelled, as an
+    /// HTTP handler may, run this in a task.
     ///
     /// ```
     /// # use disk_lease::{DatasetName, Withdrawn, testing::TestSled};

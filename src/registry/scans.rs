@@ -34,9 +34,10 @@ impl State {
     /// Whether only the audit stands between a drain and its proof.
     pub(super) fn is_ready(&self, target: &Target) -> bool {
         let adoption = &self.adoptions[&target.adoption];
-        let is_coming_back = adoption.is_in_use() && target.dataset.is_none();
+        let owner_uses_disk = target.dataset.is_none()
+            && (adoption.is_in_use() || adoption.destroying().next().is_some());
         self.recovered
-            && !is_coming_back
+            && !owner_uses_disk
             && adoption.disk.gate.is_drained(target.dataset.as_ref())
             && self.rivals(adoption).next().is_none()
     }

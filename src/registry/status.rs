@@ -156,6 +156,11 @@ impl State {
         if self.is_importing(target) {
             blockers.waiting_for.push(Wait::Import);
         }
+        if target.dataset.is_none() {
+            let names = adoption.destroying().cloned();
+            let waits = names.map(|dataset| Wait::Destroy { dataset });
+            blockers.waiting_for.extend(waits);
+        }
         if !self.recovered {
             blockers.waiting_for.push(Wait::Recovery);
         }

@@ -131,6 +131,9 @@ impl fmt::Display for Wait {
             Self::Intent => f.write_str("the control plane's first intent"),
             Self::Adoption => f.write_str("the owner to adopt it"),
             Self::Import => f.write_str("the owner to finish importing it"),
+            Self::Destroy { dataset } => {
+                write!(f, "the owner to finish destroying {dataset}")
+            }
             Self::Recovery => f.write_str("the owner to finish recovery"),
             Self::EarlierAdoption { disk, pool } => {
                 write!(f, "its adoption as {disk} ({pool}) to be let go")

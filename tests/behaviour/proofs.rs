@@ -62,6 +62,20 @@ async fn a_dataset_is_scanned_again_for_each_proof() -> TestResult {
 }
 
 #[tokio::test]
+async fn withdrawing_again_discards_a_cancelled_waits_scan() -> TestResult {
+    let rig = audited().await;
+    let withdraw = || rig.registry().withdraw_dataset(rig.id, DEBUG).unwrap();
+    let old = withdraw();
+    drop(soon(old.withdrawn()).await?);
+    start_and_cancel(old.withdrawn());
+    until(|| old.blockers() == Blockers::default()).await;
+
+    let _file = open(&rig);
+    assert_waits_for_us(withdraw().withdrawn(), || old.blockers()).await;
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_pool_taken_up_by_hand_is_releasing_again() -> TestResult {
     let rig = audited().await;
     let (release, inventory) =

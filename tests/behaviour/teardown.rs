@@ -1,5 +1,6 @@
 //! Destroying datasets and exporting pools.
 
+use std::cell::Cell;
 use std::future::pending;
 use std::io;
 use std::pin::pin;
@@ -118,6 +119,46 @@ async fn a_destroyed_name_is_as_if_never_offered_or_withdrawn() -> TestResult {
 
     registry.destroy_dataset(rig.id, DEBUG, NOW, succeed).await??;
     assert_eq!(kind(lease.disk().dataset(DEBUG)), ErrorKind::NotMounted);
+    Ok(())
+}
+
+/// `zfs destroy` uses the pool, though it holds no lease and opens no file.
+#[tokio::test]
+async fn a_disk_is_not_relinquished_while_a_dataset_is_destroyed() -> TestResult
+{
+    for is_expunged_first in [false, true] {
+        let rig = Rig::with(|_| {}).await;
+        let lease = rig.lease("test");
+        if is_expunged_first {
+            rig.expunge().await;
+        }
+        let is_running = Cell::new(false);
+        let hang = async |_: &Withdrawn| {
+            is_running.set(true);
+            pending::<io::Result<()>>().await
+        };
+        let mut destroy = Box::pin(
+            rig.registry().destroy_dataset(rig.id, DEBUG, PATIENCE, hang),
+        );
+        until(|| destroy.as_mut().now_or_never().is_none() && is_running.get())
+            .await;
+        let release = rig.expunge().await;
+        lease.release();
+
+        let Err(ReleaseError::TimedOut(blockers)) =
+            release.relinquished_within(NOW).await
+        else {
+            panic!("a false proof");
+        };
+        assert_eq!(
+            blockers.to_string(),
+            "waiting for the owner to finish destroying crypt/debug"
+        );
+        let through = rig.registry().inventory().relinquished_through;
+        assert_eq!(through, Some(Generation(1)));
+        drop(destroy);
+        drop(proof(&release).await);
+    }
     Ok(())
 }
 
