@@ -155,7 +155,7 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
     ) -> Result<RealPath> {
         let resolve = move |at: Access<'_>| {
             entries::check_real_path(at)?;
-            let path = at.disk.mounts.real_path(&at.location);
+            let path = at.disk.mounts.checked_path(&at.location)?;
             if path.as_str().len() >= PATH_MAX {
                 return Err(Errno::NAMETOOLONG.into());
             }

@@ -28,7 +28,7 @@ pub(crate) struct Mounts {
     root: Utf8PathBuf,
     source: Source,
     /// What spares an operation from reading the table.
-    verified: RwLock<BTreeMap<(PoolName, DatasetName), Arc<open::Verified>>>,
+    verified: RwLock<BTreeMap<(PoolName, DatasetName), open::Verified>>,
 }
 
 enum Source {
@@ -70,12 +70,7 @@ impl Mounts {
 
     /// The absolute path, by the last table read. Does not block.
     pub(crate) fn real_path(&self, location: &Location) -> Utf8PathBuf {
-        let mut real = self.dataset_directory(location);
-        if let Some(snapshot) = location.snapshot() {
-            real.extend([".zfs", "snapshot", snapshot]);
-        }
-        real.extend(Utf8Path::new(location.relative_path()));
-        real
+        path_from(self.dataset_directory(location), location)
     }
 
     /// Finds what holds an absolute path, without looking the path up.
@@ -118,10 +113,7 @@ impl Mounts {
     /// have not been seen reused. A lazy unmount leaves them in use.
     pub(crate) fn remembered(&self) -> Vec<Mount> {
         match &self.source {
-            // Only Linux can unmount a filesystem and leave it in use.
-            Source::Kernel(reader) if cfg!(target_os = "linux") => {
-                reader.remembered()
-            }
+            Source::Kernel(reader) => reader.remembered(),
             _ => Vec::new(),
         }
     }
@@ -167,4 +159,13 @@ impl Mounts {
     fn usual_place(&self, location: &Location) -> Utf8PathBuf {
         location.pool().directory(&self.root).join(location.dataset().as_str())
     }
+}
+
+/// The absolute path of `location`, if its dataset is mounted at `real`.
+fn path_from(mut real: Utf8PathBuf, location: &Location) -> Utf8PathBuf {
+    if let Some(snapshot) = location.snapshot() {
+        real.extend([".zfs", "snapshot", snapshot]);
+    }
+    real.extend(Utf8Path::new(location.relative_path()));
+    real
 }

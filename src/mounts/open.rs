@@ -12,7 +12,7 @@ use rustix::io::Errno;
 
 use super::stat::{FileId, SEARCH, Stat, listed_mount_id};
 use super::table::{Mount, Owner};
-use super::{Mounts, Reading, Source};
+use super::{Mounts, Reading, Source, path_from};
 use crate::names::{ErrorKind, Fault, Location};
 
 /// Past this many all are forgotten, so that destroyed datasets do not pile up.
@@ -32,8 +32,9 @@ pub(crate) struct Root {
 pub(crate) type Boundaries = Option<Arc<BTreeSet<FileId>>>;
 
 /// A directory that was found to be a dataset's root.
+#[derive(Clone)]
 pub(super) struct Verified {
-    path: Utf8PathBuf,
+    path: Arc<Utf8Path>,
     stat: Stat,
 }
 
@@ -43,7 +44,7 @@ impl Mounts {
     /// No descriptor is kept, so an idle dataset can be unmounted (invariant
     /// 4).
     pub(crate) fn open(&self, location: &Location) -> Result<Root, Fault> {
-        let mut root = self.open_dataset(location)?;
+        let (mut root, _) = self.open_dataset(location)?;
         if let Some(name) = location.snapshot() {
             root = self.open_snapshot(&root, name, location)?;
         }
@@ -58,55 +59,71 @@ impl Mounts {
         }
     }
 
-    fn open_dataset(&self, location: &Location) -> Result<Root, Fault> {
+    /// Like `real_path`, through the mount that an operation would use. Another
+    /// may be covered, or may have gone since the table was read. Blocks.
+    pub(crate) fn checked_path(
+        &self,
+        location: &Location,
+    ) -> Result<Utf8PathBuf, Fault> {
+        let (_, directory) = self.open_dataset(location)?;
+        Ok(path_from(directory.to_path_buf(), location))
+    }
+
+    /// Gives the root and its path.
+    fn open_dataset(
+        &self,
+        location: &Location,
+    ) -> Result<(Root, Arc<Utf8Path>), Fault> {
         if location.is_in_global_zone() {
-            return Root::open(CWD, self.root.as_str());
+            let path = self.root.as_path();
+            return Ok((Root::open(CWD, path.as_str())?, path.into()));
         }
         let key = (location.pool(), location.dataset().clone());
         let verified = self.verified.read().unwrap().get(&key).cloned();
-        if let Some(Verified { path, stat }) = verified.as_deref()
+        if let Some(Verified { path, stat }) = verified
             && let Ok(root) = Root::open(CWD, path.as_str())
             && (root.stat.id, root.stat.mount_id) == (stat.id, stat.mount_id)
         {
-            return Ok(root);
+            return Ok((root, path));
         }
 
-        let (root, path) = match self.source {
-            Source::Directories => self.find_directory(location)?,
+        let (root, path, is_vouched_for) = match self.source {
+            Source::Directories => {
+                let root = self.find_directory(location)?;
+                (root, self.usual_place(location), true)
+            }
             _ => self.find_mount(location)?,
         };
-        if let Some(path) = path {
+        let path = Arc::<Utf8Path>::from(path);
+        if is_vouched_for {
             let mut verified = self.verified.write().unwrap();
             if verified.len() >= MAX_VERIFIED {
                 verified.clear();
             }
-            verified.insert(key, Arc::new(Verified { path, stat: root.stat }));
+            let (path, stat) = (path.clone(), root.stat);
+            verified.insert(key, Verified { path, stat });
         }
-        Ok(root)
+        Ok((root, path))
     }
 
-    /// Gives the root and its path.
-    fn find_directory(
-        &self,
-        location: &Location,
-    ) -> Result<(Root, Option<Utf8PathBuf>), Fault> {
+    fn find_directory(&self, location: &Location) -> Result<Root, Fault> {
         // The pool's directory is the owner's, and may be a symlink.
         let pool = location.pool().directory(&self.root).join(".");
         let mut root = Root::open(CWD, pool.as_str())?;
         for name in location.dataset().as_str().split('/') {
             root = Root::open(&root.fd, name)?;
         }
-        Ok((root, Some(self.usual_place(location))))
+        Ok(root)
     }
 
-    /// Gives the root and, if a fresh table vouches for it, its path.
+    /// Gives the root, its path, and whether a fresh table vouches for it.
     ///
     /// The table is read while the directory is open, since until then its
     /// device and mount numbers could pass to another filesystem.
     fn find_mount(
         &self,
         location: &Location,
-    ) -> Result<(Root, Option<Utf8PathBuf>), Fault> {
+    ) -> Result<(Root, Utf8PathBuf, bool), Fault> {
         let usual = self.usual_place(location);
         let mut path = self.dataset_directory(location);
         let mut tried = Vec::new();
@@ -122,14 +139,13 @@ impl Mounts {
                     let mut mounts = table.mounts.iter();
                     let mount = mounts.rfind(|m| self.is_at(m, &path, &root));
                     if let Some(mount) = mount
-                        && mount.is_root_of(location)
+                        && table.roots_of(location).contains(&mount)
                     {
-                        if error.is_some() {
-                            return Ok((root, None));
-                        } else if !mount.is_named() && mount.is_whole() {
+                        let is_fresh = error.is_none();
+                        if is_fresh && !mount.is_named() && mount.is_whole() {
                             self.remember(mount);
                         }
-                        return Ok((root, Some(path)));
+                        return Ok((root, path, is_fresh));
                     }
                 }
             }

@@ -16,6 +16,10 @@ use crate::threads::{ClockHold, Pool, timer};
 /// How long the kernel is given to answer a question.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(3);
 
+/// Only Linux can unmount a filesystem and leave it in use. Elsewhere a record
+/// would only grow, since illumos is slow to reuse a device number.
+const REMEMBERS: bool = cfg!(target_os = "linux");
+
 type Reply = Box<dyn FnOnce(Reading) + Send>;
 
 /// The answer to a request for the table.
@@ -73,6 +77,9 @@ impl Reader {
 
     /// Records a filesystem that the library has used. Says whether it is news.
     pub(super) fn remember(&self, mount: &Mount) -> bool {
+        if !REMEMBERS {
+            return false;
+        }
         let remembered = &mut self.state.lock().unwrap().remembered;
         let before = remembered.insert(mount.device, mount.clone());
         before.is_none_or(|before| before.source != mount.source)
@@ -140,7 +147,11 @@ impl State {
     fn record(&mut self, table: Table) {
         // A filesystem's first mount says whose it is. The rest are binds.
         let mut devices = BTreeSet::new();
-        for mount in table.mounts.iter().filter(|m| devices.insert(m.device)) {
+        for mount in table
+            .mounts
+            .iter()
+            .filter(|m| REMEMBERS && devices.insert(m.device))
+        {
             // A stand-in such as tmpfs has nothing but its place to tell it
             // from the next filesystem to get its number.
             let is_on_device = mount.source.starts_with("/dev/");

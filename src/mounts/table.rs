@@ -49,18 +49,25 @@ impl Table {
         Self { mounts }
     }
 
-    /// Where a location's dataset is mounted, the best place first.
-    pub(super) fn places<'a>(
-        &'a self,
-        location: &'a Location,
-        usual: &'a Utf8Path,
-    ) -> impl Iterator<Item = &'a Utf8Path> + use<'a> {
+    /// The mounts that show the root of a location's dataset.
+    pub(super) fn roots_of(&self, location: &Location) -> Vec<&Mount> {
         let mut mounts: Vec<_> =
             self.mounts.iter().filter(|m| m.is_root_of(location)).collect();
-        // A stand-in does not serve for a dataset that is mounted elsewhere.
+        // A stand-in does not serve for a dataset that is itself mounted,
+        // whether elsewhere or beneath it.
         if mounts.iter().any(|mount| mount.is_named()) {
             mounts.retain(|mount| mount.is_named());
         }
+        mounts
+    }
+
+    /// Where a location's dataset is mounted, the best place first.
+    pub(super) fn places<'a>(
+        &'a self,
+        location: &Location,
+        usual: &Utf8Path,
+    ) -> impl Iterator<Item = &'a Utf8Path> + use<'a> {
+        let mut mounts = self.roots_of(location);
         mounts.sort_by_key(|mount| mount.point != usual);
         mounts.into_iter().filter_map(|mount| Utf8Path::from_path(&mount.point))
     }
@@ -99,7 +106,7 @@ impl Mount {
     }
 
     /// Whether the root of the location's dataset is at this mount's point.
-    pub(super) fn is_root_of(&self, location: &Location) -> bool {
+    fn is_root_of(&self, location: &Location) -> bool {
         self.owner.as_ref().is_some_and(|owner| {
             owner.pool == location.pool()
                 && owner.dataset.as_ref() == Some(location.dataset())

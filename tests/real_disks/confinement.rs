@@ -286,3 +286,37 @@ async fn enter_by_name(holder: &Lease, dir: &Utf8Path, unmount: impl FnOnce()) {
          {bare} of {bare} by name refused once it was unmounted"
     ));
 }
+
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn a_filesystem_that_covers_a_dataset_does_not_stand_in_for_it() {
+    let Some((sled, [id])) = sled::isolated().await else { return };
+    let usual = sled::debug_dir(&sled, id);
+    mount_tmpfs(&sled.location(id, DatasetName::DEBUG).zfs_name(), &usual);
+    mount_tmpfs("cover", &usual);
+    plant_secret(&usual);
+
+    let holder = lease(&sled, id);
+    let (root, source) = (path(&holder, ""), path(&holder, "source"));
+    assert_all_refused(&root, &source, ErrorKind::NotMounted).await;
+    assert_untouched(&usual);
+}
+
+/// The dataset is also bound elsewhere, as into a zone, so it can be reached.
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn a_real_path_is_the_one_that_was_checked() {
+    let Some((sled, [id])) = sled::isolated().await else { return };
+    let (usual, bound) = (sled::debug_dir(&sled, id), scratch().join("bound"));
+    mount_tmpfs(&sled.location(id, DatasetName::DEBUG).zfs_name(), &usual);
+    fs::create_dir(&bound).unwrap();
+    bind(&usual, &bound);
+    mount_tmpfs("cover", &usual);
+    plant_secret(&usual);
+
+    let holder = lease(&sled, id);
+    let file = path(&holder, "file");
+    file.with_real_path(|real| fs::write(real, "ours")).await.unwrap().unwrap();
+    assert_untouched(&usual);
+    assert_eq!(file.read().await.unwrap(), b"ours");
+}
