@@ -5,6 +5,7 @@
 //! runtime gets one task that never finishes, and whose drop waits.
 
 use std::convert::Infallible;
+use std::sync::mpsc::RecvTimeoutError::Timeout;
 use std::sync::{Mutex, mpsc};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -70,7 +71,11 @@ impl Drop for Sentinel {
         RUNTIMES.lock().unwrap().retain(|(id, _)| *id != self.runtime.id());
         let is_busy = self.delays.try_recv() == Err(mpsc::TryRecvError::Empty);
         if is_busy && self.would_outstay_a_limit() {
-            _ = self.delays.recv_timeout(HURRIED_WAIT);
+            if self.delays.recv_timeout(HURRIED_WAIT) == Err(Timeout) {
+                // Files that are dropped after this must not each wait again.
+                let spent = ExitDelay { _until_dropped: mpsc::channel().0 };
+                RUNTIMES.lock().unwrap().push((self.runtime.id(), spent));
+            }
         } else {
             _ = self.delays.recv();
         }

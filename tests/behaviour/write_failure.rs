@@ -166,3 +166,23 @@ async fn a_file_that_failed_can_be_written_again_and_renamed() -> TestResult {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_failed_file_stops_the_directory_that_it_is_now_in() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let at = |name| path(&lease, name);
+    at("old").create_dir().await?;
+    at("new/deep").create_dir_all().await?;
+    let mut file = at("old/file").create().await?;
+    at("old/file").rename(&at("new/deep/file")).await?;
+    file.seek(NO_ROOM).await?;
+    file.write_all(b"lost").await?;
+    drop(file);
+
+    let refused = error(at("new").rename(&at("published")).await);
+    assert!(refused.to_string().contains("old/file"), "{refused}");
+    at("old").rename(&at("empty")).await?;
+    assert_eq!(names_in(&rig.dir), ["empty", "new"]);
+    Ok(())
+}

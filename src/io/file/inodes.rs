@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 
 use crate::mounts::stat::{FileId, Stat};
-use crate::names::{Error, Location};
+use crate::names::Error;
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
@@ -94,11 +94,9 @@ impl Inodes {
         Some(tear?.error.clone())
     }
 
-    /// Where the files that may be torn were opened.
-    pub(in crate::io) fn torn_paths(&self) -> Vec<Location> {
+    pub(in crate::io) fn has_unheard_tears(&self) -> bool {
         let torn = self.torn.lock().unwrap();
-        let tears = torn.values().flatten();
-        tears.filter_map(|tear| tear.error.location().cloned()).collect()
+        torn.values().flatten().any(|tear| !tear.error.was_heard())
     }
 }
 

@@ -116,13 +116,7 @@ impl<'a> Access<'a> {
 
     /// The location's directory and its name there. The root is `.` in itself.
     pub(super) fn parent(self) -> Result<(Dir, &'a str), Fault> {
-        self.parent_of(&self.permit.location)
-    }
-
-    pub(super) fn parent_of(
-        self,
-        path: &Location,
-    ) -> Result<(Dir, &str), Fault> {
+        let path = &self.permit.location;
         let dir = self.walk(path.parent().as_ref().unwrap_or(path))?;
         Ok((dir, path.file_name().unwrap_or(".")))
     }

@@ -6,7 +6,7 @@ use rustix::io::Errno;
 use super::dir::{
     Dir, if_exists, not_empty, permission_bits, require_same_mount,
 };
-use super::{Access, Permit};
+use super::{Access, Permit, tree};
 use crate::io::sched::Key;
 use crate::mounts::stat::Stat;
 use crate::names::{ErrorKind, Fault, Metadata};
@@ -84,7 +84,9 @@ pub(crate) fn remove_file(at: Access<'_>) -> Result<(), Fault> {
     if stat.metadata.is_dir() {
         return Err(Errno::ISDIR.into());
     }
-    Ok(fs::unlinkat(&dir.fd, name, AtFlags::empty())?)
+    fs::unlinkat(&dir.fd, name, AtFlags::empty())?;
+    at.disk.inodes.forget_tears(stat.id);
+    Ok(())
 }
 
 pub(crate) fn remove_dir(at: Access<'_>) -> Result<(), Fault> {
@@ -112,19 +114,19 @@ pub(crate) fn rename(from: Access<'_>, to: &Permit) -> Result<(), Fault> {
 /// A rename is how a file is published, so it is where a writer who has heard
 /// of no failure must hear of one.
 fn refuse_torn(at: Access<'_>, source: &Stat) -> Result<(), Fault> {
-    let mut files = vec![*source];
+    let inodes = &at.disk.inodes;
+    let refuse = |file: &Stat| inodes.unheard_tear(file).map_or(Ok(()), Err);
     if source.metadata.is_dir() {
         at.settle(Key::AnyFile)?;
-        let torn = at.disk.inodes.torn_paths();
-        for path in torn.iter().filter(|path| path.starts_with(&at.location)) {
-            let found = at.parent_of(path).and_then(|(d, name)| d.stat(name));
-            files.extend(found.ok());
+    }
+    if source.metadata.is_dir() && inodes.has_unheard_tears() {
+        for entry in tree::list(at, true)?.into_iter().flatten() {
+            let file =
+                at.walk(&entry.parent).and_then(|d| d.stat(&*entry.name));
+            file.iter().try_for_each(refuse)?;
         }
     }
-    match files.iter().find_map(|file| at.disk.inodes.unheard_tear(file)) {
-        Some(failure) => Err(Fault::Nested(failure)),
-        None => Ok(()),
-    }
+    Ok(refuse(source)?)
 }
 
 /// Checks a path that other code is about to be given, as far as it exists.
