@@ -12,7 +12,7 @@ use disk_lease::{Consumer, DatasetName, Generation, Location, Wait};
 
 fn boot_vm(vms: &Consumer, root: &Location, zvol: &Location) -> io::Result<()> {
     let lease = vms.lease(zvol.disk())?;
-    let pending = vms.claim("oxz_vm", root)?;
+    let pending = vms.prepare_claim("oxz_vm", root)?;
     // If the volume is refused, `?` lets go of the root too.
     let pending = pending.with_volume(lease.disk(), zvol.dataset().clone())?;
 
@@ -49,7 +49,7 @@ async fn main() -> io::Result<()> {
 
     // The VM is still running. Only recovery can claim a disk that is leaving.
     let vms = registry.consumer("instances");
-    assert!(vms.claim_volume("oxz_vm", &zvol).is_err());
+    assert!(vms.prepare_volume_claim("oxz_vm", &zvol).is_err());
     let claim = recovery.claim(&vms, "oxz_vm", &root, &[zvol])?;
     recovery.finish();
     assert_eq!(release.blockers().holders[0].consumer(), Some("instances"));

@@ -133,7 +133,8 @@ fn a_holder_hears_the_request_and_can_pass_its_hold_on() {
         let lease = sled.consumer.lease(ID).unwrap();
         sled.spawn(move |sled| {
             block_on(lease.release_requested());
-            let claim = file(&lease).unwrap().claim("zone").unwrap().begin();
+            let claim =
+                file(&lease).unwrap().prepare_claim("zone").unwrap().begin();
             lease.release();
             sled.use_disk();
             let lent = claim.lend("bundler").unwrap();
@@ -153,7 +154,7 @@ fn a_claim_that_races_the_fence_is_counted_or_refused() {
         let lease = sled.consumer.lease(ID).unwrap();
         let release = sled.expunge();
         sled.spawn(move |sled| {
-            match file(&lease).and_then(|f| f.claim("zone")) {
+            match file(&lease).and_then(|f| f.prepare_claim("zone")) {
                 Ok(claim) => {
                     sled.use_disk();
                     drop(claim);
@@ -271,7 +272,7 @@ fn a_proof_and_a_new_adoption_exclude_each_other() {
 fn an_old_fence_never_cuts_a_disk_that_has_returned() {
     check(|sled| {
         let old = sled.consumer.lease(ID).unwrap();
-        let claim = file(&old).unwrap().claim("zone").unwrap().begin();
+        let claim = file(&old).unwrap().prepare_claim("zone").unwrap().begin();
         let release = sled.registry.lose(ID).unwrap();
         let fence = thread::spawn(move || {
             release.fence();
@@ -313,7 +314,7 @@ fn a_second_handle_holds_while_the_first_retracts() {
         let users = [(); 2].map(|()| {
             let root = root.clone();
             sled.spawn(move |sled| {
-                if let Ok(claim) = sled.consumer.claim("zone", &root) {
+                if let Ok(claim) = sled.consumer.prepare_claim("zone", &root) {
                     let claim = claim.begin();
                     sled.use_disk();
                     claim.retract();

@@ -64,7 +64,7 @@ fn leases() {
     let mut held = 0;
     for claims in [10, 100_000] {
         (held..claims).for_each(|key| {
-            drop(debug.claim(key.to_string()).unwrap().begin())
+            drop(debug.prepare_claim(key.to_string()).unwrap().begin())
         });
         held = claims;
         row(
@@ -72,7 +72,9 @@ fn leases() {
             10_000,
             &[here!(
                 "leased",
-                debug.claim("zone").map(|claim| claim.begin().retract())?
+                debug
+                    .prepare_claim("zone")
+                    .map(|claim| claim.begin().retract())?
             )],
         );
         row(

@@ -24,7 +24,7 @@ use crate::names::{DatasetName, Location, Result};
 /// let leases = consumer.leases();
 /// let root = leases.disk(ids[0])?.dataset(DatasetName::ZONE)?.nested("oxz_vm")?;
 /// let zvol = DatasetName::LOCAL_STORAGE.child("vol")?;
-/// let pending = root.claim("oxz_vm")?.with_volume(leases.disk(ids[1])?, zvol)?;
+/// let pending = root.prepare_claim("oxz_vm")?.with_volume(leases.disk(ids[1])?, zvol)?;
 /// assert_eq!(pending.begin().volumes().len(), 1);
 /// # Ok(()) }
 /// ```
@@ -58,7 +58,7 @@ pub struct PendingClaim<P = Utf8PathBuf> {
 /// # let (boot_zone, halt_zone) = (|_: &camino::Utf8Path| (), || ());
 /// let lease = consumer.lease(id)?;
 /// let root = lease.disk().dataset(DatasetName::ZONE)?.nested("oxz_vm")?;
-/// let claim = root.claim("oxz_vm")?.begin();
+/// let claim = root.prepare_claim("oxz_vm")?.begin();
 /// lease.release();
 /// boot_zone(claim.path());
 ///
@@ -84,7 +84,7 @@ pub struct Claim<P = Utf8PathBuf> {
 /// # let sled = TestSled::new(1).await;
 /// # let lease = sled.registry().consumer("example").lease(sled.disk_ids()[0])?;
 /// let zvol = DatasetName::LOCAL_STORAGE.child("vol")?;
-/// let claim: Claim<Pathless> = lease.disk().claim_volume("vm", zvol)?.begin();
+/// let claim: Claim<Pathless> = lease.disk().prepare_volume_claim("vm", zvol)?.begin();
 /// println!("/dev/zvol/rdsk/{}", claim.zfs_name());
 /// # Ok(()) }
 /// ```

@@ -84,10 +84,10 @@ impl<'lease, M: Mode> Dataset<'lease, M> {
     ///
     /// # Errors
     ///
-    /// As for [`LeasedPath::claim`].
+    /// As for [`LeasedPath::prepare_claim`].
     #[track_caller]
-    pub fn claim(&self, key: impl AsRef<str>) -> Result<PendingClaim> {
-        self.root.claim(key)
+    pub fn prepare_claim(&self, key: impl AsRef<str>) -> Result<PendingClaim> {
+        self.root.prepare_claim(key)
     }
 
     /// Whether [`release_requested`](Self::release_requested) would return now.

@@ -107,12 +107,12 @@ impl<'lease, M: Mode> ManagedDisk<'lease, M> {
     ///
     /// If the volume is withdrawn, or the lease is fenced.
     #[track_caller]
-    pub fn claim_volume(
+    pub fn prepare_volume_claim(
         self,
         key: impl AsRef<str>,
         name: DatasetName,
     ) -> Result<PendingClaim<Pathless>> {
-        self.claim(key.as_ref(), &self.lease.disk.root(name))
+        self.prepare_claim(key.as_ref(), &self.lease.disk.root(name))
     }
 
     /// A command that holds this disk until its process group has gone.
@@ -124,7 +124,7 @@ impl<'lease, M: Mode> ManagedDisk<'lease, M> {
     }
 
     #[track_caller]
-    pub(super) fn claim(
+    pub(super) fn prepare_claim(
         self,
         key: &str,
         first: &Location,

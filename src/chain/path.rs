@@ -19,7 +19,7 @@ use crate::names::{Location, Result};
 /// - None reaches the directory beneath its dataset if that is not mounted.
 /// - Each sees the bytes that any open file has accepted for the path.
 /// - It converts to no plain path. Keep a [`location`](Self::location), run a
-///   [`command`](ManagedDisk::command), take a [`claim`](Self::claim), or lend
+///   [`command`](ManagedDisk::command), take a [claim](Self::prepare_claim), or lend
 ///   it to old code [`with_real_path`](Self::with_real_path).
 ///
 /// A return type of `M::Output<'_, T>` is a future of `Result<T>`, or in
@@ -167,8 +167,8 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
     ///
     /// If its dataset is withdrawn, or the lease is fenced.
     #[track_caller]
-    pub fn claim(&self, key: impl AsRef<str>) -> Result<PendingClaim> {
-        Ok(self.disk.claim(key.as_ref(), &self.location)?.with_path())
+    pub fn prepare_claim(&self, key: impl AsRef<str>) -> Result<PendingClaim> {
+        Ok(self.disk.prepare_claim(key.as_ref(), &self.location)?.with_path())
     }
 }
 

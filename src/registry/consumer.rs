@@ -229,24 +229,24 @@ impl Consumer {
     ///
     /// If the claim is new, and its dataset is withdrawn or its disk is not
     /// managed. On one that is releasing, a holder can still
-    /// [claim through its lease](crate::LeasedPath::claim).
+    /// [claim through its lease](crate::LeasedPath::prepare_claim).
     #[track_caller]
-    pub fn claim(
+    pub fn prepare_claim(
         &self,
         key: impl AsRef<str>,
         location: &Location,
     ) -> Result<PendingClaim> {
-        Ok(self.claim_volume(key, location)?.with_path())
+        Ok(self.prepare_volume_claim(key, location)?.with_path())
     }
 
-    /// Like [`claim`](Self::claim), for a zvol or a dataset delegated to a
+    /// Like [`prepare_claim`](Self::prepare_claim), for a zvol or a dataset delegated to a
     /// zone.
     ///
     /// # Errors
     ///
-    /// As for `claim`.
+    /// As for `prepare_claim`.
     #[track_caller]
-    pub fn claim_volume(
+    pub fn prepare_volume_claim(
         &self,
         key: impl AsRef<str>,
         volume: &Location,

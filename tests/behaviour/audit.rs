@@ -123,7 +123,8 @@ async fn a_root_directory_delays_the_proof() -> TestResult {
 #[tokio::test]
 async fn this_process_is_audited_once_the_count_is_zero() -> TestResult {
     let rig = Rig::with(|_| {}).await;
-    let claim = path(&rig.lease("test"), "file").claim("unported")?.begin();
+    let claim =
+        path(&rig.lease("test"), "file").prepare_claim("unported")?.begin();
     let escaped = File::create(claim.path())?;
     let release = rig.expunge().await;
     assert_eq!(held_by(&release), ["test: claim unported"]);

@@ -13,17 +13,19 @@ async fn a_claim_gives_the_real_path_of_what_need_not_exist() -> TestResult {
     let lease = rig.lease("test");
     let (pool, debug) = (lease.disk().pool(), lease.disk().dataset(DEBUG)?);
     for (claim, real, zfs) in [
-        (debug.claim("a")?, "", ""),
-        (debug.join("x/y")?.claim("b")?, "x/y", ""),
-        (debug.nested("x")?.claim("c")?, "x", "/x"),
-        (debug.snapshot("s")?.claim("d")?, ".zfs/snapshot/s", "@s"),
+        (debug.prepare_claim("a")?, "", ""),
+        (debug.join("x/y")?.prepare_claim("b")?, "x/y", ""),
+        (debug.nested("x")?.prepare_claim("c")?, "x", "/x"),
+        (debug.snapshot("s")?.prepare_claim("d")?, ".zfs/snapshot/s", "@s"),
     ] {
         let claim = claim.begin();
         assert_eq!(claim.path(), rig.dir.join(real));
         assert_eq!(claim.zfs_name(), format!("{pool}/crypt/debug{zfs}"));
     }
-    let zvol =
-        lease.disk().claim_volume("e", DatasetName::new("vol")?)?.begin();
+    let zvol = lease
+        .disk()
+        .prepare_volume_claim("e", DatasetName::new("vol")?)?
+        .begin();
     assert_eq!(zvol.zfs_name(), format!("{pool}/vol"));
     assert!(names_in(&rig.dir).is_empty());
     Ok(())
@@ -33,9 +35,10 @@ async fn a_claim_gives_the_real_path_of_what_need_not_exist() -> TestResult {
 async fn a_claim_outlasts_its_handle_and_a_panic() -> TestResult {
     let rig = Rig::new().await;
     let lease = rig.lease("zones");
-    drop(path(&lease, "a").claim("dropped")?.begin());
+    drop(path(&lease, "a").prepare_claim("dropped")?.begin());
     let panicked = std::thread::spawn(move || {
-        let _claim = path(&lease, "b").claim("panicked").unwrap().begin();
+        let _claim =
+            path(&lease, "b").prepare_claim("panicked").unwrap().begin();
         std::panic::resume_unwind(Box::new(()))
     });
     assert!(panicked.join().is_err());
@@ -63,9 +66,13 @@ fn a_claim_is_named_by_its_consumer_key_and_first_part() -> TestResult {
         owner.claim(2, "key")?,
         owner.claim(1, "keys")?,
     );
-    _ = owner.consumer.claim("key", &location.join("x")?)?.begin();
+    _ = owner.consumer.prepare_claim("key", &location.join("x")?)?.begin();
     for neighbour in ["tes", "testy"] {
-        _ = owner.registry.consumer(neighbour).claim("key", &location)?.begin();
+        _ = owner
+            .registry
+            .consumer(neighbour)
+            .prepare_claim("key", &location)?
+            .begin();
     }
     let listed = || {
         let claims = owner.consumer.claims().into_iter();
@@ -117,7 +124,7 @@ fn claiming_again_on_every_pass_is_harmless() -> TestResult {
     let release = owner.want(2, &[]).remove(0);
     for _ in 0..3 {
         _ = owner.claim(1, "key")?;
-        drop(owner.consumer.claim("key", &root)?);
+        drop(owner.consumer.prepare_claim("key", &root)?);
         assert_eq!(held_by(&release), ["test: claim key"]);
     }
     owner.claim(1, "key")?.retract();
@@ -134,7 +141,7 @@ fn a_zone_takes_all_of_its_parts_or_none() -> TestResult {
     let root = owner.consumer.location(id(1), ZONE)?;
     let take = |last: &DatasetName| {
         let other = owner.consumer.lease(id(2))?;
-        let claim = owner.consumer.claim("vm", &root)?;
+        let claim = owner.consumer.prepare_claim("vm", &root)?;
         let claim = claim.with_volume(other.disk(), volume.clone())?;
         claim.with_volume(other.disk(), last.clone())
     };
@@ -168,7 +175,7 @@ async fn one_request_covers_every_part_and_holds_nothing() -> TestResult {
     {
         let owner = Owner::managing(&[1, 2, 3]);
         let root = owner.consumer.location(id(1), ZONE)?;
-        let pending = owner.consumer.claim("vm", &root)?;
+        let pending = owner.consumer.prepare_claim("vm", &root)?;
         let pending =
             pending.with_volume(owner.consumer.lease(id(2))?.disk(), DEBUG)?;
         let early = tokio::spawn(pending.release_requested());
@@ -199,7 +206,7 @@ async fn one_request_covers_every_part_and_holds_nothing() -> TestResult {
 async fn during_a_drain_holders_claim_and_claims_lend() -> TestResult {
     let rig = Rig::new().await;
     let lease = rig.lease("zones");
-    let zone = path(&lease, "zone").claim("zone")?.begin();
+    let zone = path(&lease, "zone").prepare_claim("zone")?.begin();
     let release = {
         let mut requested = pin!(zone.release_requested());
         assert!(poll!(&mut requested).is_pending());
@@ -208,11 +215,15 @@ async fn during_a_drain_holders_claim_and_claims_lend() -> TestResult {
         release
     };
     let stranger = rig.registry().consumer("stranger");
-    let refused = stranger.claim("key", &zone.location());
+    let refused = stranger.prepare_claim("key", &zone.location());
     assert_eq!(kind(refused), ErrorKind::Releasing);
 
-    let snapshot =
-        lease.disk().dataset(DEBUG)?.snapshot("s")?.claim("snap")?.begin();
+    let snapshot = lease
+        .disk()
+        .dataset(DEBUG)?
+        .snapshot("s")?
+        .prepare_claim("snap")?
+        .begin();
     lease.release();
     let lent = zone.lend("bundler")?;
     zone.retract();
@@ -231,8 +242,11 @@ fn a_location_from_an_earlier_pool_cannot_be_claimed() -> TestResult {
     let generation = disk_lease::Generation(2);
     owner.registry.use_only_these_disks(generation, [new.clone()])?;
     owner.registry.adopt(new)?;
-    assert_eq!(kind(owner.consumer.claim("key", &stale)), ErrorKind::WrongDisk);
-    let unknown = Owner::restarted().consumer.claim("key", &stale);
+    assert_eq!(
+        kind(owner.consumer.prepare_claim("key", &stale)),
+        ErrorKind::WrongDisk
+    );
+    let unknown = Owner::restarted().consumer.prepare_claim("key", &stale);
     assert_eq!(kind(unknown), ErrorKind::UnknownDisk);
     Ok(())
 }

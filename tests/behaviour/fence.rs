@@ -56,9 +56,9 @@ async fn everything_after_a_fence_is_refused() -> TestResult {
     for refused in [
         error(lease.disk().dataset(DEBUG)),
         error(lease.lend("other")),
-        error(lease.disk().claim_volume("key", ZONE)),
+        error(lease.disk().prepare_volume_claim("key", ZONE)),
         error(lease.disk().command("true").output().await),
-        error(path.claim("key")),
+        error(path.prepare_claim("key")),
         error(path.write("x").await),
         error(path.blocking().write("x")),
         error(path.spawn_blocking(|_| ()).await),
@@ -87,14 +87,14 @@ async fn everything_after_a_fence_is_refused() -> TestResult {
 async fn a_fence_does_not_override_a_claim() -> TestResult {
     let rig = Rig::new().await;
     let lease = rig.lease("zones");
-    let claim = path(&lease, "zone").claim("zone")?.begin();
+    let claim = path(&lease, "zone").prepare_claim("zone")?.begin();
     let release = rig.expunge().await;
     release.fence();
     assert_eq!(held_by(&release), ["zones: claim zone"]);
     assert_eq!(claim.path(), rig.dir.join("zone"));
     assert_eq!(kind(claim.lend("bundler")), ErrorKind::Fenced);
     let another =
-        rig.registry().consumer("zones").claim("b", &claim.location());
+        rig.registry().consumer("zones").prepare_claim("b", &claim.location());
     assert_eq!(kind(another), ErrorKind::Fenced);
     claim.retract();
     assert!(is_relinquished(&release));
@@ -105,7 +105,7 @@ async fn a_fence_does_not_override_a_claim() -> TestResult {
 async fn a_fence_does_not_end_the_hold_on_a_raw_device() -> TestResult {
     let rig = Rig::new().await;
     let lease = rig.lease("dumps");
-    let device = lease.disk().claim_volume("raw", "dump".parse()?)?;
+    let device = lease.disk().prepare_volume_claim("raw", "dump".parse()?)?;
     let release = rig.expunge().await;
     release.fence();
     assert_eq!(held_by(&release), ["dumps: claim raw"]);
@@ -181,7 +181,7 @@ async fn a_parked_closure_is_cut_off() -> TestResult {
 async fn a_fenced_handle_stays_cut_when_a_pulled_disk_returns() -> TestResult {
     let rig = Rig::new().await;
     let old = rig.lease("old");
-    _ = path(&old, "zone").claim("zone")?.begin();
+    _ = path(&old, "zone").prepare_claim("zone")?.begin();
     let file = path(&old, "old").create().await?;
     rig.registry().lose(rig.id)?.fence();
     rig.registry().flush().await;

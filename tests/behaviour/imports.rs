@@ -142,7 +142,7 @@ fn a_missing_disk_can_be_reported_on_every_pass() -> TestResult {
 async fn a_dead_disk_is_stuck_once_only_system_calls_remain() -> TestResult {
     let rig = Rig::new().await;
     let state = || rig.registry().disk_status(rig.id).unwrap().state;
-    let claim = path(&rig.lease("zones"), "zone").claim("zone")?;
+    let claim = path(&rig.lease("zones"), "zone").prepare_claim("zone")?;
     let stall = rig.stall().await;
     let release = rig.expunge().await;
     release.fence();
@@ -176,7 +176,7 @@ async fn a_dead_disk_is_stuck_once_only_system_calls_remain() -> TestResult {
 async fn a_dead_disk_that_is_claimed_or_not_fenced_is_not_stuck() -> TestResult
 {
     let rig = Rig::new().await;
-    let claim = path(&rig.lease("zones"), "zone").claim("zone")?;
+    let claim = path(&rig.lease("zones"), "zone").prepare_claim("zone")?;
     let (_stall, _unfenced) = (rig.stall().await, rig.lease_other());
     rig.registry().lose(rig.other)?;
     rig.registry().lose(rig.id)?.fence();

@@ -64,7 +64,7 @@ async fn a_live_inventory_is_timed_and_survives_json() -> TestResult {
     let rig = Rig::new().await;
     let lease = rig.lease("test").with_purpose("testing");
     let file = path(&lease, "a\nfile");
-    let _held = (file.create().await?, file.claim("key")?);
+    let _held = (file.create().await?, file.prepare_claim("key")?);
     rig.registry().withdraw_dataset(rig.id, DEBUG)?;
     let before = SystemTime::now();
     rig.expunge().await;

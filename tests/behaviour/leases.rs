@@ -231,7 +231,7 @@ async fn every_way_of_holding_records_the_callers_site() -> TestResult {
     let consumer = rig.registry().consumer("test");
     let lease = consumer.lease_pool(rig.sled.spec(rig.id).pool())?;
     let file = path(&lease, "file");
-    let claim = consumer.claim("a", &file.location())?.begin();
+    let claim = consumer.prepare_claim("a", &file.location())?.begin();
     let (pool, leases) =
         (lease.disk().pool(), [(); 5].map(|()| consumer.leases()));
     leases[0].disk(rig.id)?;
@@ -243,13 +243,13 @@ async fn every_way_of_holding_records_the_callers_site() -> TestResult {
     let _held = (
         Vec::from_iter(consumer.lease_each(DEBUG)),
         [consumer.lease_any(DEBUG)?, consumer.lease_any(DEBUG)?],
-        consumer.claim_volume("b", &file.location())?,
+        consumer.prepare_volume_claim("b", &file.location())?,
         lease.lend("lent")?,
-        lease.disk().claim_volume("c", ZONE)?,
+        lease.disk().prepare_volume_claim("c", ZONE)?,
         lease
             .disk()
             .dataset(ZONE)?
-            .claim("d")?
+            .prepare_claim("d")?
             .with_volume(lease.disk(), DEBUG)?,
         lease.disk().command("true").spawn(),
         claim.lend("lent")?,

@@ -21,7 +21,7 @@ async fn values_show_pool_dataset_and_relative_path() -> TestResult {
 
     let open = file.create().await?;
     let entry = root.read_dir().await?.next().unwrap()?;
-    let (staged, claim) = (file.stage().await?, file.claim("key")?);
+    let (staged, claim) = (file.stage().await?, file.prepare_claim("key")?);
     let owned = file.open().await?.into_owned()?;
     let missing = error(file.join("below")?.read().await);
     let inventory = rig.registry().inventory();
@@ -73,7 +73,7 @@ async fn control_characters_are_escaped() -> TestResult {
     let rig = Rig::new().await;
     let lease = rig.lease(RAW).with_purpose(RAW);
     let file = path(&lease, RAW);
-    let (open, claim) = (file.create().await?, file.claim(RAW)?);
+    let (open, claim) = (file.create().await?, file.prepare_claim(RAW)?);
     let mut texts = vec![
         file.to_string(),
         format!("{open:?}"),

@@ -47,7 +47,7 @@ async fn new_work_is_refused_there_and_below_and_nowhere_else() -> TestResult {
             kind(lease.disk().dataset(dataset.name().clone())),
             kind(dataset.join("file")?.write("x").await),
             kind(dataset.snapshot("s")?.read_dir().await),
-            kind(dataset.claim("key")),
+            kind(dataset.prepare_claim("key")),
             kind(command.output().await),
         ] {
             assert_eq!(refused, ErrorKind::Withdrawn);
@@ -69,10 +69,11 @@ async fn files_claims_and_commands_within_it_delay_the_proof() -> TestResult {
     let rig = Rig::new().await;
     let (lease, bystander) = (rig.lease("user"), rig.lease("bystander"));
     let zone = bystander.disk().dataset(ZONE)?;
-    let _elsewhere = (zone.root().tempfile().await?, zone.claim("key")?);
+    let _elsewhere =
+        (zone.root().tempfile().await?, zone.prepare_claim("key")?);
     let nested = lease.disk().dataset(DEBUG)?.nested("a")?;
     let mut file = path(&lease, "file").create().await?.into_owned()?;
-    let claim = nested.claim("key")?.begin();
+    let claim = nested.prepare_claim("key")?.begin();
     let cat = lease.disk().command("cat").current_dir(&path(&lease, ""));
     let child = cat.stdin(Stdio::piped()).spawn().await?;
     let mut requested = pin!(file.release_requested());
@@ -127,14 +128,17 @@ async fn a_claimed_path_inside_a_nested_dataset_delays_it() -> TestResult {
     let consumer = rig.registry().consumer("zones");
     let root = rig.sled.dataset_dir(rig.id, ZONE).join("oxz_a/root");
     let location = consumer.locate(root).await?;
-    let claim = consumer.claim("a", &location)?.begin();
+    let claim = consumer.prepare_claim("a", &location)?.begin();
     drop(now(&withdraw(&rig, ZONE.child("oxz_b")?))?);
     assert!(!claim.is_release_requested());
 
     let withdrawal = withdraw(&rig, ZONE.child("oxz_a")?);
     assert_eq!(used_by(&withdrawal), ["zones: claim a"]);
     assert!(claim.is_release_requested());
-    assert_eq!(kind(consumer.claim("b", &location)), ErrorKind::Withdrawn);
+    assert_eq!(
+        kind(consumer.prepare_claim("b", &location)),
+        ErrorKind::Withdrawn
+    );
     claim.retract();
     drop(now(&withdrawal)?);
     Ok(())
@@ -145,7 +149,8 @@ async fn nested_withdrawals_end_apart() -> TestResult {
     let rig = Rig::new().await;
     let lease = rig.lease("test");
     let debug = lease.disk().dataset(DEBUG)?;
-    let (above, below) = (debug.claim("a")?, debug.nested("b")?.claim("b")?);
+    let (above, below) =
+        (debug.prepare_claim("a")?, debug.nested("b")?.prepare_claim("b")?);
     let outer = withdraw(&rig, DEBUG);
     let inner = withdraw(&rig, DEBUG.child("b")?);
     assert_eq!(used_by(&inner), ["test: claim b"]);
@@ -183,7 +188,8 @@ async fn it_is_offered_again_only_without_a_proof() -> TestResult {
     let rig = Rig::new().await;
     let offer = |name| rig.registry().offer_dataset(rig.id, name);
     let find = || rig.registry().withdrawal(rig.id, &DEBUG);
-    let claim = rig.lease("test").disk().dataset(DEBUG)?.claim("key")?.begin();
+    let claim =
+        rig.lease("test").disk().dataset(DEBUG)?.prepare_claim("key")?.begin();
     assert!(find().is_none());
     let cancelled = withdraw(&rig, DEBUG);
     offer(DEBUG)?;

@@ -61,7 +61,8 @@ async fn is_stuck_until_the_device_returns(failmode: &str) {
     let Some((sled, [dead, healthy])) = sled::boot().await else { return };
     let registry = sled.registry();
     run(&["zpool", "set", failmode, &dead.name]);
-    let zone = path(&lease(&sled, dead.id), "").claim("zone").unwrap().begin();
+    let zone =
+        path(&lease(&sled, dead.id), "").prepare_claim("zone").unwrap().begin();
     kill_under_load(&sled, &dead).await;
 
     // The control: until the owner gives up on the disk, `flush` waits for it.

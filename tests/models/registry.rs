@@ -164,7 +164,7 @@ impl World {
             "lease" | "claim" => {
                 let taken = match step {
                     "lease" => self.consumer.lease(id).map(Handle::Lease),
-                    _ => (self.consumer.claim_volume(key, &root))
+                    _ => (self.consumer.prepare_volume_claim(key, &root))
                         .map(|claim| Handle::Claim(claim.begin())),
                 };
                 let managed = self.managed(spec.id);
@@ -288,7 +288,7 @@ impl World {
         let new = match &self.handles[index] {
             Handle::Claim(claim) => claim.lend("model").map(Handle::Lease),
             Handle::Lease(lease) => {
-                let claim = || lease.disk().claim_volume(key, ZONE);
+                let claim = || lease.disk().prepare_volume_claim(key, ZONE);
                 let new = match choice {
                     0 => Handle::command(lease),
                     1..4 => Handle::real_path(lease),

@@ -88,7 +88,8 @@ async fn withdrawals_agree_with_plain_lists() -> io::Result<()> {
                         name.split_once('/').unwrap_or((name, ""));
                     let place =
                         consumer.location(id, top.parse()?)?.join(rest)?;
-                    let claim = consumer.claim_volume(step.to_string(), &place);
+                    let claim =
+                        consumer.prepare_volume_claim(step.to_string(), &place);
                     assert_eq!(claim.is_ok(), barriers.next().is_none());
                     claims.extend(claim.map(|claim| (claim.begin(), name)));
                 }

@@ -177,7 +177,7 @@ async fn cycles(count: u64, cycle: Cycle, audit: Audit) {
 async fn use_and_release(registry: &Registry, id: DiskId, next: Generation) {
     let lease = registry.consumer("test").lease(id).unwrap();
     let root = debug_root(&lease);
-    root.claim("key").unwrap().begin().retract();
+    root.prepare_claim("key").unwrap().begin().retract();
     let mut file = root.join("file").unwrap().append().await.unwrap();
     file.write_all(b"x").await.unwrap();
     drop(file);

@@ -5,8 +5,8 @@
 use disk_lease::{Claim, LeasedPath, Result};
 
 fn choose(dir: LeasedPath<'_>, claims: &mut Vec<Claim>) -> Result<()> {
-    dir.claim("coreadm")?;
-    dir.claim("dumpadm")?.begin();
+    dir.prepare_claim("coreadm")?;
+    dir.prepare_claim("dumpadm")?.begin();
     println!("{} claims", claims.len());
     Ok(())
 }

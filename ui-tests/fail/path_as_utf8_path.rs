@@ -8,7 +8,7 @@ use disk_lease::{Claim, LeasedPath};
 fn set_dump_dir(_dir: &Utf8Path) {}
 
 fn choose(dir: LeasedPath<'_>) -> io::Result<Claim> {
-    let claim = dir.claim("dumpadm")?.begin();
+    let claim = dir.prepare_claim("dumpadm")?.begin();
     set_dump_dir(&dir);
     Ok(claim)
 }

@@ -7,7 +7,7 @@ use disk_lease::{Claim, Dataset};
 fn keep_with_zone(_claim: Claim) {}
 
 fn start(root: Dataset<'_>) -> io::Result<()> {
-    keep_with_zone(root.claim("oxz_ntp")?);
+    keep_with_zone(root.prepare_claim("oxz_ntp")?);
     Ok(())
 }
 

@@ -5,8 +5,8 @@
 use disk_lease::{Claim, LeasedPath, Result};
 
 fn choose(dir: LeasedPath<'_>, claims: &mut Vec<Claim>) -> Result<()> {
-    claims.push(dir.claim("coreadm")?.begin());
-    claims.push(dir.claim("dumpadm")?.begin());
+    claims.push(dir.prepare_claim("coreadm")?.begin());
+    claims.push(dir.prepare_claim("dumpadm")?.begin());
     println!("{} claims", claims.len());
     Ok(())
 }

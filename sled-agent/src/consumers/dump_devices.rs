@@ -44,8 +44,9 @@ impl DumpDevices {
         &self,
         directory: Option<&Location>,
     ) -> Result<()> {
-        let new =
-            directory.map(|new| self.consumer.claim(KEY, new)).transpose()?;
+        let new = directory
+            .map(|new| self.consumer.prepare_claim(KEY, new))
+            .transpose()?;
         let new = new.map(PendingClaim::begin);
         self.os.set_savecore_directory(new.as_ref()).await?;
         let claims = self.consumer.claims().into_iter();

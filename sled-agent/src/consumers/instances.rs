@@ -48,7 +48,7 @@ impl Instances {
         };
         let root = lease.disk().dataset(DatasetName::ZONE)?.nested(&name)?;
         // An early return drops the claim, which has not begun.
-        let mut claim = root.claim(&name)?;
+        let mut claim = root.prepare_claim(&name)?;
         for disk in spec.local_storage {
             let disk = leases.disk(disk)?;
             let parent = disk.dataset(DatasetName::LOCAL_STORAGE)?;

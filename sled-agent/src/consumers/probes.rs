@@ -29,7 +29,9 @@ impl Probes {
         for name in wanted.difference(&present) {
             let lease = self.0.consumer().lease_any(DatasetName::ZONE)?;
             let roots = lease.disk().dataset(DatasetName::ZONE)?;
-            self.0.start(name, roots.nested(name)?.claim(name)?, None).await?;
+            self.0
+                .start(name, roots.nested(name)?.prepare_claim(name)?, None)
+                .await?;
         }
         Ok(())
     }

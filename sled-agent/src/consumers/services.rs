@@ -77,7 +77,7 @@ impl Services {
         let lease = self.0.consumer().lease_pool(on[0].0)?;
         // Through `ZONE`, which is not offered while former roots are wiped.
         let root = lease.disk().dataset(DatasetName::ZONE)?.nested(name)?;
-        let mut claim = root.claim(name)?;
+        let mut claim = root.prepare_claim(name)?;
         for (pool, durable) in &on[1..] {
             let lease = self.0.consumer().lease_pool(*pool)?;
             let durable = lease.disk().dataset(durable.clone())?;

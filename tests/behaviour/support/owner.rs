@@ -79,7 +79,7 @@ impl Owner {
 
     pub fn claim(&self, disk: u128, key: &str) -> disk_lease::Result<Claim> {
         let root = self.consumer.location(id(disk), ZONE)?;
-        Ok(self.consumer.claim(key, &root)?.begin())
+        Ok(self.consumer.prepare_claim(key, &root)?.begin())
     }
 
     pub fn status(&self, disk: u128) -> DiskStatus {
