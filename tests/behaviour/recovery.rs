@@ -103,12 +103,8 @@ fn a_survivor_with_an_unknown_volume_is_not_claimed_at_all() {
     let owner = Owner::restarted();
     owner.want(1, &[1]);
     let [root, volume] = [1, 2].map(|n| Location::new(id(n), pool(n), ZONE));
-    let claim = owner.recovery().prepare_claim(
-        &owner.consumer,
-        "zone",
-        &root,
-        &[volume],
-    );
+    let claim =
+        owner.recovery().claim(&owner.consumer, "zone", &root, &[volume]);
     assert_eq!(kind(claim), ErrorKind::UnknownDisk);
     assert!(owner.status(1).holders.is_empty());
 }
