@@ -52,7 +52,7 @@ impl<T: Send + 'static> BlockingTask<T> {
     ) -> Self {
         let Ok(slot) = disk.closure_slots.clone().try_acquire_owned() else {
             let action = format!("run a closure on disk {}", disk.spec.id());
-            return Self::refused(ErrorKind::TooManyClosures.during(action));
+            return Self::refused(ErrorKind::TooManyClosures.error(action));
         };
         let (sender, receiver) = oneshot::channel();
         // As in tokio's `spawn_blocking`, the closure can reach the runtime.

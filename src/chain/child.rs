@@ -83,7 +83,7 @@ impl<M: Mode> LeasedChild<M> {
     /// If this process may signal none of them.
     pub fn kill(&self) -> Result<()> {
         self.group.kill().map_err(|errno| {
-            Fault::from(errno).during(format!("kill process {}", self.id()))
+            Fault::from(errno).error(format!("kill process {}", self.id()))
         })
     }
 

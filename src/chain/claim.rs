@@ -155,7 +155,7 @@ impl<P> PendingClaim<P> {
             let (key, places) = (self.key.key.clone(), [location.clone()]);
             let what = Use::Claim { key, location: location.clone() };
             let hold = Hold::take(&disk.gate, voucher, origin, what, &places)
-                .map_err(|kind| kind.at("claim", location))?;
+                .map_err(|kind| kind.error_at("claim", location))?;
             let (location, hold) = (location.clone(), Arc::new(hold));
             self.parts.push(Part { location, hold });
         }

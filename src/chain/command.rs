@@ -121,7 +121,7 @@ impl<'lease, M: Mode> LeasedCommand<'lease, M> {
         let launch = self.prepare();
         M::deliver(async {
             LeasedChild::new(launch.await?.spawn(log).await?).map_err(|error| {
-                Fault::from(error).during("use a child's pipes")
+                Fault::from(error).error("use a child's pipes")
             })
         })
     }
@@ -186,7 +186,7 @@ impl<'lease, M: Mode> LeasedCommand<'lease, M> {
             let hold = Hold::take(gate, voucher, lease.origin()?, what, places);
             self.launch
                 .holds
-                .push(hold.map_err(|kind| kind.of("run", program))?);
+                .push(hold.map_err(|kind| kind.error_quoting("run", program))?);
         }
         self.disks[0].0.lease.origin()
     }

@@ -72,10 +72,10 @@ impl<'lease, M: Mode> ManagedDisk<'lease, M> {
     pub fn path(self, location: &Location) -> Result<LeasedPath<'lease, M>> {
         let Lease { disk, id } = self.lease;
         if !location.is_on(&disk.spec) {
-            return Err(ErrorKind::WrongDisk.at("use", location));
+            return Err(ErrorKind::WrongDisk.error_at("use", location));
         }
         let admitted = disk.gate.admits(*id, location.dataset());
-        admitted.map_err(|kind| kind.at("use", location))?;
+        admitted.map_err(|kind| kind.error_at("use", location))?;
         Ok(LeasedPath::new(self, location.clone()))
     }
 
@@ -94,7 +94,7 @@ impl<'lease, M: Mode> ManagedDisk<'lease, M> {
         M::deliver(async move {
             let place = place.await?;
             if place.pool != self.pool() {
-                return Err(ErrorKind::WrongDisk.during("locate a path".into()));
+                return Err(ErrorKind::WrongDisk.error("locate a path".into()));
             }
             self.path(&place.location(self.id(), &disk.gate.offered())?)
         })

@@ -127,7 +127,7 @@ impl Launch {
 
     fn failure(&self) -> Failure {
         let action = format!("run {:?}", self.program);
-        Box::new(move |error| Fault::from(error).during(action.clone()))
+        Box::new(move |error| Fault::from(error).error(action.clone()))
     }
 }
 

@@ -101,7 +101,7 @@ impl Lease {
         match disk.gate.lend(lender, Origin::here(consumer)) {
             Ok(id) => Ok(Self { disk: disk.clone(), id }),
             Err(kind) => {
-                Err(kind.during(format!("lend disk {}", disk.spec.id())))
+                Err(kind.error(format!("lend disk {}", disk.spec.id())))
             }
         }
     }
@@ -163,7 +163,7 @@ impl Lease {
             Poll::Pending => work.as_mut().poll(cx).map(Ok),
             Poll::Ready(()) => {
                 let action = format!("keep using disk {}", self.disk_id());
-                Poll::Ready(Err(ErrorKind::Releasing.during(action)))
+                Poll::Ready(Err(ErrorKind::Releasing.error(action)))
             }
         })
         .await
@@ -184,7 +184,7 @@ impl Lease {
     /// The consumer's name. Fails once the lease is fenced.
     pub(super) fn consumer(&self) -> Result<Arc<str>> {
         let action = || format!("use disk {}", self.disk_id());
-        self.disk.gate.consumer(self.id).map_err(|kind| kind.during(action()))
+        self.disk.gate.consumer(self.id).map_err(|kind| kind.error(action()))
     }
 }
 

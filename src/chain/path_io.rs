@@ -288,7 +288,9 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
 
     async fn rename_to(&self, to: &Self) -> Result<()> {
         if !self.location.shares_dataset(&to.location) {
-            return Err(ErrorKind::CrossDataset.at("move to", &to.location));
+            return Err(
+                ErrorKind::CrossDataset.error_at("move to", &to.location)
+            );
         }
         let order = Order::renames(&self.location, &to.location);
         let (from, to) = (self.admit("move")?, to.admit("move to")?);
@@ -321,6 +323,6 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
         verb: &str,
         to: &Self,
     ) -> impl FnOnce(Error) -> Error {
-        move |one| Fault::Nested(one).during(format!("{verb} {self} to {to}"))
+        move |one| Fault::Nested(one).error(format!("{verb} {self} to {to}"))
     }
 }

@@ -90,7 +90,9 @@ impl<'lease> LeasedPath<'lease> {
             let task = tokio::spawn(real.await?.lend_async(work));
             task.await.map_err(|error| match error.try_into_panic() {
                 Ok(panic) => resume_unwind(panic),
-                Err(ended) => Fault::Io(ended.into()).at("lend", &location),
+                Err(ended) => {
+                    Fault::Io(ended.into()).error_at("lend", &location)
+                }
             })
         })
     }
@@ -138,7 +140,7 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
             let places = std::slice::from_ref(&location);
             let hold =
                 Hold::take(gate, voucher, origin.clone(), what.clone(), places)
-                    .map_err(|kind| kind.at("lend", &location))?;
+                    .map_err(|kind| kind.error_at("lend", &location))?;
             let mut real = path.resolve("lend", origin, what).await?;
             real.holds.push(hold);
             Ok(real)
@@ -176,7 +178,9 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
                     what.clone(),
                     &root,
                 );
-                holds.push(hold.map_err(|kind| kind.at("hold", &root[0]))?);
+                holds.push(
+                    hold.map_err(|kind| kind.error_at("hold", &root[0]))?,
+                );
             }
             Ok(RealPath { path, holds })
         };

@@ -31,11 +31,11 @@ impl Place {
         absolute: &Utf8Path,
     ) -> Result<Self> {
         if absolute.iter().any(|name| name == "..") {
-            return Err(ErrorKind::PathEscapes.during("locate a path".into()));
+            return Err(ErrorKind::PathEscapes.error("locate a path".into()));
         }
         let table = reading
             .fresh_or_last()
-            .map_err(|error| Fault::from(error).during("locate a path"))?;
+            .map_err(|error| Fault::from(error).error("locate a path"))?;
         let root = mounts.root();
         let mount = table.holding(root.as_std_path(), absolute.as_std_path());
         if let Some(mount) = mount
@@ -51,7 +51,7 @@ impl Place {
         }
 
         let not_a_disk =
-            |_| ErrorKind::NotADisk.of("locate", absolute.as_str());
+            |_| ErrorKind::NotADisk.error_quoting("locate", absolute.as_str());
         let pool = absolute.strip_prefix(root).map(PoolName::containing);
         let pool = pool.map_err(not_a_disk)?;
         let rest = absolute.iter().skip(pool.directory(root).iter().count());
@@ -78,9 +78,10 @@ impl Place {
                 _ => ErrorKind::NotMounted,
             };
             match &self.dataset {
-                Dataset::Known(name) => kind
-                    .during(format!("locate a path in {}/{name}", self.pool)),
-                _ => kind.of(
+                Dataset::Known(name) => {
+                    kind.error(format!("locate a path in {}/{name}", self.pool))
+                }
+                _ => kind.error_quoting(
                     format!("locate in {} the path", self.pool),
                     self.rest.as_str(),
                 ),

@@ -73,7 +73,9 @@ impl DatasetName {
     pub fn new(name: impl Into<String>) -> Result<Self> {
         let name = name.into();
         if name.len() > MAX_LEN || !name.split('/').all(is_component) {
-            return Err(ErrorKind::InvalidName.of("name the dataset", &name));
+            return Err(
+                ErrorKind::InvalidName.error_quoting("name the dataset", &name)
+            );
         }
         Ok(Self(Cow::Owned(name)))
     }

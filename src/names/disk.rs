@@ -99,7 +99,7 @@ impl FromStr for PoolName {
             Some(("oxp", Ok(id))) => Ok(Self::External(id)),
             Some(("oxi", Ok(id))) => Ok(Self::Internal(id)),
             _ if name == "rpool" => Ok(Self::Ramdisk),
-            _ => Err(ErrorKind::NotADisk.of("find the pool", name)),
+            _ => Err(ErrorKind::NotADisk.error_quoting("find the pool", name)),
         }
     }
 }

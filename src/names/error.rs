@@ -139,27 +139,30 @@ pub enum ErrorKind {
     TooManyClosures,
 }
 
-/// Each of these makes an [`Error`].
 impl ErrorKind {
     /// "cannot `action` `location`".
-    pub(crate) fn at(self, action: &'static str, location: &Location) -> Error {
-        Fault::from(self).at(action, location)
+    pub(crate) fn error_at(
+        self,
+        action: &'static str,
+        location: &Location,
+    ) -> Error {
+        Fault::from(self).error_at(action, location)
     }
 
     /// "cannot `action` `text`", with the caller's text quoted and cut short.
-    pub(crate) fn of(
+    pub(crate) fn error_quoting(
         self,
         action: impl Into<Cow<'static, str>>,
         text: &str,
     ) -> Error {
         let shown = &text[..text.floor_char_boundary(256)];
         let more = if shown.len() < text.len() { "..." } else { "" };
-        self.during(format!("{} {shown:?}{more}", action.into()))
+        self.error(format!("{} {shown:?}{more}", action.into()))
     }
 
     /// "cannot `action`".
-    pub(crate) fn during(self, action: String) -> Error {
-        Fault::from(self).during(action)
+    pub(crate) fn error(self, action: String) -> Error {
+        Fault::from(self).error(action)
     }
 }
 
@@ -209,7 +212,7 @@ impl Fault {
     }
 
     /// The error "cannot `action` `location`".
-    pub(crate) fn at(
+    pub(crate) fn error_at(
         self,
         action: impl Into<Cow<'static, str>>,
         location: &Location,
@@ -218,7 +221,7 @@ impl Fault {
     }
 
     /// The error "cannot `action`".
-    pub(crate) fn during(self, action: impl Into<Cow<'static, str>>) -> Error {
+    pub(crate) fn error(self, action: impl Into<Cow<'static, str>>) -> Error {
         self.into_error(action.into(), None)
     }
 

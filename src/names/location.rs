@@ -120,7 +120,7 @@ impl Location {
     pub fn join(&self, path: impl AsRef<str>) -> Result<Self> {
         let path = path.as_ref();
         let joined = self.append(path).map_err(|kind| {
-            kind.of(format!("join to {self} the path"), path)
+            kind.error_quoting(format!("join to {self} the path"), path)
         })?;
         Ok(self.with_path(joined.into()))
     }
@@ -143,7 +143,8 @@ impl Location {
     pub fn with_extension(&self, extension: impl AsRef<str>) -> Result<Self> {
         match (self.file_stem(), extension.as_ref()) {
             (_, bad) if bad.contains('/') => {
-                Err(ErrorKind::InvalidName.of("use the extension", bad))
+                Err(ErrorKind::InvalidName
+                    .error_quoting("use the extension", bad))
             }
             (None, _) => Ok(self.clone()),
             (Some(stem), "") => self.with_file_name(stem),
@@ -176,7 +177,9 @@ impl Location {
     pub fn in_snapshot(&self, name: impl AsRef<str>) -> Result<Self> {
         let name = name.as_ref();
         if !is_component(name) {
-            return Err(ErrorKind::InvalidName.of("name the snapshot", name));
+            return Err(
+                ErrorKind::InvalidName.error_quoting("name the snapshot", name)
+            );
         }
         let snapshot = Some(name.to_owned());
         Ok(Self(Arc::new(Parts { snapshot, ..Parts::clone(&self.0) })))

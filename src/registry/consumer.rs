@@ -92,7 +92,7 @@ impl Consumer {
             .ok_or(ErrorKind::NotOffered)
             .and_then(|disk| Lease::take(disk, origin));
         let lease = lease.map_err(|kind| {
-            kind.during(format!("lease a disk for {dataset}"))
+            kind.error(format!("lease a disk for {dataset}"))
         })?;
         last_choice.insert(dataset, lease.disk_id());
         Ok(lease)
@@ -134,7 +134,7 @@ impl Consumer {
             Some(disk) => Lease::take(disk, origin),
             None => Err(state.refusal(disk)),
         };
-        lease.map_err(|kind| kind.during(format!("lease {disk}")))
+        lease.map_err(|kind| kind.error(format!("lease {disk}")))
     }
 
     #[track_caller]
@@ -156,7 +156,7 @@ impl Consumer {
         dataset: DatasetName,
     ) -> Result<Location> {
         let (disk, state) = (disk.into(), self.shared.read());
-        let unknown = || ErrorKind::UnknownDisk.during(format!("find {disk}"));
+        let unknown = || ErrorKind::UnknownDisk.error(format!("find {disk}"));
         Ok(Location::root(state.spec(disk).ok_or_else(unknown)?, dataset))
     }
 
@@ -203,7 +203,7 @@ pub(super) fn locate_on(
         (None, PoolName::Ramdisk) => ErrorKind::NotADisk,
         (None, _) => ErrorKind::UnmanagedDisk,
     };
-    Err(kind.during(format!("locate a path in {}", place.pool)))
+    Err(kind.error(format!("locate a path in {}", place.pool)))
 }
 
 pub(super) fn locate_name(
@@ -212,8 +212,9 @@ pub(super) fn locate_name(
 ) -> Result<Location> {
     let (name, snapshot) = zfs_name.split_once('@').unzip();
     let (pool, name) = DatasetName::parse_zfs_name(name.unwrap_or(zfs_name))?;
-    let unmanaged =
-        || ErrorKind::UnmanagedDisk.of("locate the dataset", zfs_name);
+    let unmanaged = || {
+        ErrorKind::UnmanagedDisk.error_quoting("locate the dataset", zfs_name)
+    };
     let root = Location::new(find(pool).ok_or_else(unmanaged)?, pool, name);
     match snapshot {
         Some(snapshot) => root.in_snapshot(snapshot),
@@ -309,7 +310,7 @@ impl State {
             }
             _ => self.refusal(location.disk().into()),
         };
-        Err(kind.at("claim", location))
+        Err(kind.error_at("claim", location))
     }
 }
 

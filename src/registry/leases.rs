@@ -120,7 +120,8 @@ impl Leases {
             held.or_else(|| Some(self.consumer.managed(pool)?.spec.id()))
         })?;
         if root.snapshot().is_some() {
-            return Err(ErrorKind::InvalidName.of("find the dataset", zfs_name));
+            return Err(ErrorKind::InvalidName
+                .error_quoting("find the dataset", zfs_name));
         }
         self.disk(root.disk())?.dataset(root.dataset().clone())
     }

@@ -301,7 +301,9 @@ impl TestPools {
         let (pool, dataset) = DatasetName::parse_zfs_name(dataset)?;
         let live = Location::new(DiskId(Uuid::nil()), pool, dataset);
         let snapshot = live.in_snapshot(snapshot)?;
-        self.mounts.open(&live).map_err(|fault| fault.at("use", &live))?;
+        self.mounts
+            .open(&live)
+            .map_err(|fault| fault.error_at("use", &live))?;
         Ok((self.real_path(&live), self.real_path(&snapshot)))
     }
 }

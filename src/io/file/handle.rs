@@ -76,7 +76,9 @@ impl FileHandle {
         let disk = self.file.disk.clone();
         match disk.gate.lend_to_file(self.ticket_slot, &*self.file) {
             Ok(lease) => Ok((disk, lease)),
-            Err(kind) => Err(kind.at("take ownership of", self.location())),
+            Err(kind) => {
+                Err(kind.error_at("take ownership of", self.location()))
+            }
         }
     }
 
@@ -194,7 +196,8 @@ impl FileHandle {
     pub(crate) fn start_seek(&mut self, to: SeekFrom) -> Result<()> {
         self.check("seek in")?;
         self.read_ahead = ReadAhead::default();
-        let seek = |fault: Fault| fault.at("seek in", &self.file.location);
+        let seek =
+            |fault: Fault| fault.error_at("seek in", &self.file.location);
         self.position = match to {
             SeekFrom::Current(_) if self.seeking.is_some() => {
                 let unfinished = io::Error::other("another seek is unfinished");

@@ -147,7 +147,7 @@ impl OpenFile {
         if let Some(failure) = self.failure.get() {
             Err(failure.clone())
         } else if self.is_fenced.load(SeqCst) {
-            Err(ErrorKind::Fenced.at(action, &self.location))
+            Err(ErrorKind::Fenced.error_at(action, &self.location))
         } else {
             Ok(())
         }
@@ -160,8 +160,9 @@ impl OpenFile {
         call: impl FnOnce(&File) -> io::Result<T>,
     ) -> Result<T> {
         self.check(action)?;
-        call(&self.descriptor(action)?.file)
-            .map_err(|error| Fault::from(error).at(action, &self.location))
+        call(&self.descriptor(action)?.file).map_err(|error| {
+            Fault::from(error).error_at(action, &self.location)
+        })
     }
 
     /// Makes a system call whose failure loses bytes, and so is for good.
@@ -174,7 +175,7 @@ impl OpenFile {
         let stored = call(file);
         self.inode.note_made();
         stored.map_err(|error| {
-            let error = Fault::from(error).at(action, &self.location);
+            let error = Fault::from(error).error_at(action, &self.location);
             if !self.is_temporary {
                 self.disk.inodes.note_tear(file, self.inode.id, &error);
             }
@@ -227,7 +228,7 @@ impl OpenFile {
         let descriptor = self.descriptor("commit")?;
         let staging = descriptor.staging.as_ref();
         let committed = staging.expect("only staged files commit").commit();
-        committed.map_err(|fault| fault.at("commit", &self.location))
+        committed.map_err(|fault| fault.error_at("commit", &self.location))
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -249,7 +250,8 @@ impl OpenFile {
 
     fn descriptor(&self, action: &'static str) -> Result<Arc<Descriptor>> {
         let descriptor = self.descriptor.lock().unwrap().clone();
-        descriptor.ok_or_else(|| ErrorKind::Fenced.at(action, &self.location))
+        descriptor
+            .ok_or_else(|| ErrorKind::Fenced.error_at(action, &self.location))
     }
 }
 

@@ -43,7 +43,7 @@ impl Permit {
     ) -> Result<Self> {
         let ticket =
             Ticket::for_operation(&disk.gate, lease, action, &location)
-                .map_err(|kind| kind.at(action, &location))?;
+                .map_err(|kind| kind.error_at(action, &location))?;
         let (disk, unlinks_before) = (disk.clone(), disk.turns.unlinks());
         let mode = mode.map(super::dir::permission_bits);
         Ok(Self { disk, location, ticket, action, unlinks_before, mode })
@@ -76,7 +76,7 @@ impl Permit {
         work: impl FnOnce(Access<'_>) -> Result<T, Fault>,
     ) -> Result<T> {
         let result = work(Access { permit: self, turn });
-        result.map_err(|fault| fault.at(self.action, &self.location))
+        result.map_err(|fault| fault.error_at(self.action, &self.location))
     }
 }
 

@@ -139,7 +139,7 @@ impl Opened {
         let filled = fill(&self.file);
         inodes.note_change(id);
         filled.map_err(|fault| {
-            let error = fault.at(at.action, &at.location);
+            let error = fault.error_at(at.action, &at.location);
             inodes.note_tear(&self.file, id, &error);
             Fault::Complete(error)
         })

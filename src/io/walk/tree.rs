@@ -42,7 +42,7 @@ pub(crate) fn list(at: Access<'_>, recursive: bool) -> Result<Listing, Fault> {
             }
         };
         if let Err(fault) = if_exists(outcome) {
-            lister.add(Err(fault.at("list", &place)))?;
+            lister.add(Err(fault.error_at("list", &place)))?;
         }
     }
     Ok(lister.listing)
@@ -63,7 +63,7 @@ impl Lister<'_> {
                 Err(_) => {
                     let fault = Fault::from(ErrorKind::NotUtf8);
                     let action = format!("list {raw:?} in");
-                    return self.add(Err(fault.at(action, place)));
+                    return self.add(Err(fault.error_at(action, place)));
                 }
             };
             let metadata = match if_exists(self.at.settled_stat(dir, raw)) {
@@ -71,7 +71,7 @@ impl Lister<'_> {
                 Ok(None) => return Ok(()),
                 Err(fault) => {
                     return self
-                        .add(Err(fault.at("list", &place.listed(name))));
+                        .add(Err(fault.error_at("list", &place.listed(name))));
                 }
             };
             if metadata.is_dir() {
@@ -213,7 +213,7 @@ impl Cursor {
                 below if below.is_empty() => at.location.clone(),
                 below => at.location.listed(&below),
             };
-            Fault::Complete(fault.at("remove", &place))
+            Fault::Complete(fault.error_at("remove", &place))
         }
     }
 }
