@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::runtime::Runtime;
 
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 15;
 
 pub static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Runtime::new().unwrap());
@@ -49,9 +49,9 @@ macro_rules! here {
 }
 
 pub fn is_selected(name: &str) -> bool {
-    let mut filters =
-        std::env::args().skip(1).filter(|arg| !arg.starts_with('-'));
-    filters.next().is_none_or(|filter| name.contains(&filter))
+    let args = std::env::args().skip(1);
+    let filters: Vec<_> = args.filter(|arg| !arg.starts_with('-')).collect();
+    filters.is_empty() || filters.iter().any(|filter| name.contains(filter))
 }
 
 pub fn row(name: &str, times: u32, contenders: &[Contender<'_>]) -> Ratios {

@@ -1,5 +1,5 @@
-//! Every figure in `docs/performance.md`. `cargo bench -- TEXT` runs the rows
-//! whose names contain `TEXT`. It needs root on Linux, to mount filesystems.
+//! Every figure in `docs/performance.md`. `cargo bench -- TEXT..` runs the rows
+//! whose names contain one. It needs root on Linux, to mount filesystems.
 
 #[macro_use]
 mod harness;

@@ -61,8 +61,9 @@ impl MountedSled {
         let mount = |disk: DiskId, dataset: DatasetName, below: &str| {
             let dir = sled.dataset_dir(disk, dataset.clone());
             let image = scratch.join(uuid::Uuid::new_v4().to_string());
-            fs::File::create(&image).unwrap().set_len(2 << 30).unwrap();
-            let eager = "-Elazy_itable_init=0,lazy_journal_init=0";
+            // Filled now, so that no contender pays for the memory behind it.
+            run(&["fallocate", "--length=1G", image.as_str()]);
+            let eager = "-Enodiscard,lazy_itable_init=0,lazy_journal_init=0";
             run(&["mkfs.ext4", "-qb4096", eager, image.as_str()]);
             fs::create_dir_all(&dir).unwrap();
             run(&["mount", "-oloop", image.as_str(), dir.as_str()]);

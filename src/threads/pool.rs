@@ -19,7 +19,6 @@ struct Shared {
     thread_name: &'static str,
     max_threads: usize,
     state: Mutex<State>,
-    task_queued: Condvar,
 }
 
 #[derive(Default)]
@@ -27,14 +26,18 @@ struct State {
     queue: VecDeque<Task>,
     /// Includes any that could not be started, and are being retried.
     threads: usize,
-    idle_threads: usize,
+    /// What wakes each idle thread. The last to go idle is woken first, since
+    /// its caches are warm, and so that a surplus can time out.
+    idle: Vec<Arc<Condvar>>,
+    /// Threads that have been woken, and have yet to look at the queue.
+    waking: usize,
     is_retired: bool,
 }
 
 impl Pool {
     pub(crate) fn new(thread_name: &'static str, max_threads: usize) -> Self {
-        let (state, task_queued) = (Mutex::default(), Condvar::new());
-        Self(Arc::new(Shared { thread_name, max_threads, state, task_queued }))
+        let state = Mutex::default();
+        Self(Arc::new(Shared { thread_name, max_threads, state }))
     }
 
     /// Queues `job`, which will run whether or not anyone waits for it. A
@@ -65,9 +68,7 @@ impl Pool {
     pub(crate) fn retire(&self) {
         let mut state = self.0.state.lock().unwrap();
         state.is_retired = true;
-        if state.idle_threads > 0 {
-            self.0.task_queued.notify_all();
-        }
+        state.idle.iter().for_each(|wake| wake.notify_one());
     }
 }
 
@@ -83,11 +84,14 @@ impl Shared {
         mut state: MutexGuard<'_, State>,
         threads_coming_free: usize,
     ) {
-        let unserved = state.queue.len() - threads_coming_free;
-        if (1..=state.idle_threads).contains(&unserved) {
+        if state.queue.len() <= state.waking + threads_coming_free {
+            return;
+        }
+        if let Some(wake) = state.idle.pop() {
+            state.waking += 1;
             drop(state);
-            self.task_queued.notify_one();
-        } else if unserved > 0 && state.threads < self.max_threads {
+            wake.notify_one();
+        } else if state.threads < self.max_threads {
             state.threads += 1;
             drop(state);
             self.clone().start_thread();
@@ -104,7 +108,7 @@ impl Shared {
 
     fn work(&self) {
         let mut state = self.state.lock().unwrap();
-        let mut timed_out = false;
+        let (wake, mut timed_out) = (Arc::new(Condvar::new()), false);
         loop {
             if let Some(task) = state.queue.pop_front() {
                 drop(state);
@@ -114,13 +118,14 @@ impl Shared {
                 state.threads -= 1;
                 return;
             } else {
-                state.idle_threads += 1;
+                state.idle.push(wake.clone());
                 let wait;
-                (state, wait) = self
-                    .task_queued
-                    .wait_timeout(state, IDLE_THREAD_LIFETIME)
-                    .unwrap();
-                state.idle_threads -= 1;
+                (state, wait) =
+                    wake.wait_timeout(state, IDLE_THREAD_LIFETIME).unwrap();
+                match state.idle.iter().position(|w| Arc::ptr_eq(w, &wake)) {
+                    Some(index) => _ = state.idle.remove(index),
+                    None => state.waking -= 1,
+                }
                 timed_out = wait.timed_out();
             }
         }

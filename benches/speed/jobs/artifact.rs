@@ -36,10 +36,9 @@ pub fn run(sled: &'static MountedSled, len: usize, times: u32) -> Ratios {
 
 async fn leased(sled: &MountedSled, bytes: &[u8], sum: Sum) -> io::Result<()> {
     let (disks, mut hasher) = (sled.consumer.leases(), Sha256::new());
-    let mut files = Vec::new();
-    for update in disks.datasets(DatasetName::UPDATE) {
-        files.push(update.join("artifact")?.stage().await?);
-    }
+    let updates = disks.datasets(DatasetName::UPDATE).into_iter();
+    let staged = updates.map(async |to| to.join("artifact")?.stage().await);
+    let mut files = try_join_all(staged).await?;
     for piece in bytes.chunks(BODY_PIECE) {
         hasher.update(piece);
         for file in &mut files {

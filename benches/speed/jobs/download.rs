@@ -33,6 +33,12 @@ pub fn run(sled: &'static MountedSled, len: u64, times: u32) -> Ratios {
             ),
             task!("today", assert_eq!(today(file, len).await?, len)),
             task!("expert", assert_eq!(expert(file, len).await?, len)),
+            task!("leased, in one closure", {
+                assert_eq!(
+                    in_one_closure(&sled.consumer, file, len).await?,
+                    len
+                )
+            }),
         ],
     )
 }
@@ -60,6 +66,23 @@ async fn expert(at: &'static Place, len: u64) -> io::Result<u64> {
     .await
 }
 
+/// The expert's method on this library, to tell its cost from the method's.
+async fn in_one_closure(
+    consumer: &Consumer,
+    at: &Place,
+    len: u64,
+) -> io::Result<u64> {
+    let (disks, (sender, body)) = (consumer.leases(), mpsc::channel(2));
+    let reader = disks.path(&at.location)?.spawn_blocking(move |path| {
+        let mut file = path.open()?;
+        let len = len.min(file.metadata()?.len());
+        file.seek(SeekFrom::Start(START))?;
+        send(file.take(len), sender)
+    });
+    let sent = receive(body).await;
+    reader.await?.map(|()| sent)
+}
+
 /// Gives the number of bytes that a client would get.
 pub async fn serve(
     mut file: impl AsyncRead + AsyncSeek + Unpin,
@@ -75,19 +98,28 @@ pub async fn serve(
 pub async fn serve_by_hand(
     open: impl FnOnce() -> io::Result<io::Take<std::fs::File>> + Send + 'static,
 ) -> io::Result<u64> {
-    let (sender, mut body) = mpsc::channel(2);
-    let reader = spawn_blocking(move || {
-        let mut file = open()?;
-        while let len @ 1.. = file.limit().min(BUFFER as u64) {
-            let mut piece = vec![0; len as usize];
-            file.read_exact(&mut piece)?;
-            sender.blocking_send(piece).map_err(io::Error::other)?;
-        }
-        io::Result::Ok(())
-    });
+    let (sender, body) = mpsc::channel(2);
+    let reader = spawn_blocking(move || send(open()?, sender));
+    let sent = receive(body).await;
+    reader.await?.map(|()| sent)
+}
+
+fn send(
+    mut file: io::Take<impl Read>,
+    sender: mpsc::Sender<Vec<u8>>,
+) -> io::Result<()> {
+    while let len @ 1.. = file.limit().min(BUFFER as u64) {
+        let mut piece = vec![0; len as usize];
+        file.read_exact(&mut piece)?;
+        sender.blocking_send(piece).map_err(io::Error::other)?;
+    }
+    Ok(())
+}
+
+async fn receive(mut body: mpsc::Receiver<Vec<u8>>) -> u64 {
     let mut sent = 0;
     while let Some(piece) = body.recv().await {
         sent += piece.len() as u64;
     }
-    reader.await?.map(|()| sent)
+    sent
 }

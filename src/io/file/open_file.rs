@@ -27,7 +27,6 @@ pub(crate) struct OpenFile {
     pub(super) inode: Arc<Inode>,
     pub(super) queue: WriteQueue,
     pub(super) appends: bool,
-    pub(super) len_at_open: u64,
     /// The path that its jobs are ordered by.
     lineage: Lineage,
     is_temporary: bool,
@@ -82,7 +81,6 @@ impl OpenFile {
             inode: disk.inodes.get(stat.id),
             queue: WriteQueue::default(),
             appends: matches!(naming, Naming::Appended),
-            len_at_open: stat.metadata.len(),
             lineage: Lineage::new(temporary.as_ref().unwrap_or(&location)),
             is_temporary: temporary.is_some(),
             unlinks_before_open: permit.unlinks_before,

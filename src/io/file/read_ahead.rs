@@ -17,13 +17,11 @@ use crate::io::{Job, Runner};
 use crate::names::Result;
 
 /// Costs little beside a hand-off to a disk's thread.
-const MIN_CHUNK: usize = 16 * 1024;
+const MIN_CHUNK: usize = 64 * 1024;
 /// One chunk is read while another is consumed, so a file takes twice this, or
 /// twice the caller's buffer.
 const MAX_CHUNK: usize = 384 * 1024;
 const MAX_READ: usize = 4 * 1024 * 1024;
-/// A file up to this size is usually read whole.
-const SMALL_FILE: u64 = 64 * 1024;
 /// How much more than it has just consumed a reader is expected to want.
 const GROWTH: usize = 4;
 /// A poll does not say whether it is a new read. One that comes this long after
@@ -93,16 +91,12 @@ impl ReadAhead {
     ) -> Poll<Result<()>> {
         let bytes = loop {
             if self.next.is_none() {
-                let size = match (offset, file.len_at_open) {
-                    (0, len @ ..=SMALL_FILE) => wanted.max(len as usize + 1),
-                    _ => wanted,
-                };
                 self.consumed = 0;
                 let spare = std::mem::take(&mut self.chunk);
                 self.fetch(
                     file,
                     offset,
-                    chunk_size(self.run, size),
+                    chunk_size(self.run, wanted),
                     spare,
                     Some(cx.waker().clone()),
                 );
