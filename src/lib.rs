@@ -67,6 +67,7 @@
 //!    its claims.
 //! 10. In any doubt, a disk is not relinquished. Each proof rests on an audit
 //!     that began after the last fact about its pool or dataset.
+//!     If a later one finds a process, the pool is shown as releasing again.
 //! 11. Speed is invisible. Apart from the refusals of invariant 5, a program
 //!     sees nothing that it could not see with `std::fs`, or with `tokio::fs`
 //!     and a `BufReader`.

@@ -86,19 +86,20 @@ async fn expert(
     spawn_blocking(move || std::fs::File::create(partial()).map(drop))
         .await??;
     for (offset, chunk) in chunks(bytes) {
-        let (sender, mut body) = mpsc::channel::<&[u8]>(32);
+        let (sender, mut body) = mpsc::channel::<Vec<&[u8]>>(2);
         let writer = spawn_blocking(move || {
             let mut file =
                 std::fs::File::options().write(true).open(partial())?;
             file.seek(SeekFrom::Start(offset))?;
             let mut file = BufWriter::with_capacity(BUFFER, file);
-            while let Some(piece) = body.blocking_recv() {
-                file.write_all(piece)?;
+            while let Some(pieces) = body.blocking_recv() {
+                pieces.iter().try_for_each(|piece| file.write_all(piece))?;
             }
             file.flush()
         });
-        for piece in chunk.chunks(BODY_PIECE) {
-            sender.send(piece).await.map_err(io::Error::other)?;
+        for batch in chunk.chunks(BUFFER) {
+            let pieces = batch.chunks(BODY_PIECE).collect();
+            sender.send(pieces).await.map_err(io::Error::other)?;
         }
         drop(sender);
         writer.await??;
