@@ -110,8 +110,6 @@ impl OpenFile {
         let (path, dataset) = (&self.lineage, self.lineage.dataset());
         let handle = Key::Handle(std::ptr::from_ref(self).addr());
         let file = Key::File(self.inode.id);
-        let may_have_moved =
-            self.disk.turns.unlinks() != self.unlinks_before_open;
         let has_work = how != FileJob::Close || self.queue.is_busy();
 
         let mut order = match how {
@@ -132,12 +130,15 @@ impl OpenFile {
         }
         // Writes may be slow, so a close behind them holds up the rest of the
         // dataset only if it is likely to free space.
-        if how == FileJob::Close
-            && (!has_work || may_have_moved || self.is_temporary)
-        {
+        if how == FileJob::Close && (!has_work || self.may_be_unlinked()) {
             order = order.marking(Key::Closing(dataset));
         }
         order.awaiting(handle).marking(handle)
+    }
+
+    fn may_be_unlinked(&self) -> bool {
+        self.is_temporary
+            || self.disk.turns.unlinks() != self.unlinks_before_open
     }
 
     /// Refuses a file that has failed or been fenced. Does not block.

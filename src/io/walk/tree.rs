@@ -27,10 +27,11 @@ enum Step<T> {
 }
 
 pub(crate) fn list(at: Access<'_>, recursive: bool) -> Result<Listing, Fault> {
-    let mut lister = Lister { at, listing: Vec::new(), steps: Vec::new() };
+    let (listing, steps) = (Vec::new(), Vec::new());
+    let mut lister = Lister { at, recursive, listing, steps };
     let mut cursor = Cursor::new(at.readable_dir()?);
     lister.scan(cursor.dir()?, &at.location)?;
-    while recursive && let Some(step) = lister.steps.pop() {
+    while let Some(step) = lister.steps.pop() {
         let (place, outcome) = match step {
             Step::Up => (at.location.clone(), cursor.up().map(drop)),
             Step::Down((name, place)) => {
@@ -50,6 +51,7 @@ pub(crate) fn list(at: Access<'_>, recursive: bool) -> Result<Listing, Fault> {
 
 struct Lister<'a> {
     at: Access<'a>,
+    recursive: bool,
     listing: Listing,
     steps: Vec<Step<(CString, Location)>>,
 }
@@ -74,7 +76,7 @@ impl Lister<'_> {
                         .add(Err(fault.error_at("list", &place.listed(name))));
                 }
             };
-            if metadata.is_dir() {
+            if self.recursive && metadata.is_dir() {
                 self.steps.push(Step::Down((raw.into(), place.listed(name))));
             }
             let (parent, name) = (place.clone(), name.into());
