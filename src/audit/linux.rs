@@ -2,17 +2,18 @@
 
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, StatxFlags};
 use rustix::io::Errno;
 
+use super::hangs::Sleeper;
 use super::inspection::{Devices, Inspection};
 use super::scan::System;
 use super::targets::Target;
 use super::unless_gone;
 use crate::count::ProcessUse;
-use crate::mounts::system::{parse_device, parse_mountinfo};
+use crate::mounts::system::{mount_id, parse_device, parse_mountinfo};
 
 pub(super) struct Linux;
 
@@ -28,6 +29,21 @@ impl System for Linux {
     fn command(&self, pid: u32) -> Option<String> {
         let name = std::fs::read(format!("/proc/{pid}/comm")).ok()?;
         Some(String::from_utf8_lossy(name.trim_ascii_end()).into_owned())
+    }
+
+    fn group(&self, pid: u32) -> Option<u32> {
+        status_field(&status(&format!("/proc/{pid}")), "NSpgid:")?.parse().ok()
+    }
+
+    fn sleepers(&self, pid: u32) -> io::Result<Vec<Sleeper>> {
+        let threads = numbered_entries(&format!("/proc/{pid}/task"))?;
+        let sleeper = |thread| {
+            let status = status(&format!("/proc/{pid}/task/{thread}"));
+            let sleeps = status_field(&status, "voluntary_ctxt_switches:")?;
+            (status_field(&status, "State:")? == "D")
+                .then(|| Sleeper { thread, activity: sleeps.into() })
+        };
+        Ok(threads.into_iter().filter_map(sleeper).collect())
     }
 
     fn files(&self, pid: u32, look: &mut Inspection<'_>) -> io::Result<()> {
@@ -54,7 +70,7 @@ fn inspect_process(
             unless_gone(inspect(&format!("{process}/task/{thread}"), look))?;
         }
     }
-    discard_reused_devices(&process, look);
+    discard_reused_numbers(&process, look);
     Ok(())
 }
 
@@ -118,56 +134,61 @@ fn link(
         return Ok(());
     }
     // Without a sync, a filesystem whose server is hung is not asked.
-    match fs::statx(dir, name, AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE) {
+    let wanted = StatxFlags::TYPE | StatxFlags::MNT_ID;
+    match fs::statx(dir, name, AtFlags::STATX_DONT_SYNC, wanted) {
         Ok(stat) => {
             let st_dev = fs::makedev(stat.stx_dev_major, stat.stx_dev_minor);
             let st_rdev = fs::makedev(stat.stx_rdev_major, stat.stx_rdev_minor);
             let kind = FileType::from_raw_mode(stat.stx_mode.into());
             look.saw_devices(how, Devices { kind, st_dev, st_rdev });
+            look.saw(how, Target::NeverListed(stat.stx_mnt_id));
             if is_nameless {
                 look.saw(how, Target::Nameless(st_dev));
             }
         }
         // A filesystem that has shut down refuses even that.
-        Err(_) => look.saw(how, Target::Mount(mount_id(dir, name)?)),
+        Err(_) => {
+            let flags = OFlags::PATH | OFlags::CLOEXEC;
+            let file = fs::openat(dir, name, flags, Mode::empty())?;
+            look.saw(how, Target::Mount(mount_id(file)?));
+        }
     }
     Ok(())
 }
 
-/// The mount that a link leads to, found without asking its filesystem.
-fn mount_id(dir: &OwnedFd, name: &CStr) -> io::Result<u64> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let target = fs::openat(dir, name, flags, Mode::empty())?;
-    let info = format!("/proc/self/fdinfo/{}", target.as_raw_fd());
-    let id = std::fs::read_to_string(info)?
-        .lines()
-        .find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());
-    id.ok_or(io::ErrorKind::InvalidData.into())
-}
-
-/// A device that has left our table may be a lazily unmounted dataset, or may
+/// A number that is not in our table may be a lazily unmounted dataset's, or may
 /// have passed to a filesystem in another mount namespace. If so, the process's
 /// own table lists it, with a source outside the pool.
-fn discard_reused_devices(process: &str, look: &mut Inspection<'_>) {
-    let unlisted = |target: &Target| match target {
-        Target::Filesystem(device) => {
-            look.targets.unlisted.get_key_value(device)
-        }
-        _ => None,
-    };
-    if look.found.iter().any(|(target, _)| unlisted(target).is_some())
+fn discard_reused_numbers(process: &str, look: &mut Inspection<'_>) {
+    let unlisted = &look.targets.unlisted;
+    if look.found.iter().any(|(target, _)| unlisted.contains_key(target))
         && let Ok(table) = std::fs::read(format!("{process}/mountinfo"))
         && let Ok(mounts) = parse_mountinfo(&table)
     {
         let pool =
             |source: &str| source.split(['/', '@']).next().map(str::to_owned);
         look.found.retain(|(target, _)| {
-            unlisted(target).is_none_or(|(device, source)| {
-                let mut same = mounts.iter().filter(|m| m.device == *device);
+            let mut same = mounts.iter().filter(|mount| {
+                *target == Target::Filesystem(mount.device)
+                    || *target == Target::NeverListed(mount.id)
+            });
+            unlisted.get(target).is_none_or(|source| {
                 same.all(|mount| pool(&mount.source) == pool(source))
             })
         });
     }
+}
+
+/// Empty for a thread that has gone.
+fn status(thread: &str) -> String {
+    let status = std::fs::read(format!("{thread}/status")).unwrap_or_default();
+    String::from_utf8_lossy(&status).into_owned()
+}
+
+/// The first word after `name`.
+fn status_field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
+    let value = status.lines().find_map(|line| line.strip_prefix(name))?;
+    value.split_whitespace().next()
 }
 
 fn numbered_entries(dir: &str) -> io::Result<Vec<u32>> {

@@ -3,7 +3,9 @@
 //! A scope goes in and findings come out. `targets` turns scopes into the
 //! devices and directories to look for, `scan` visits every process on
 //! `workers` that may get stuck, and `linux` and `illumos` read one process.
+//! `hangs` uses the same means to see which holders of a dead disk are hung.
 
+mod hangs;
 #[cfg(any(not(target_os = "linux"), test))]
 mod illumos;
 mod inspection;
@@ -17,11 +19,13 @@ mod targets;
 mod tests;
 mod workers;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::{Arc, Mutex, mpsc};
 
 use rustix::io::Errno;
 
+pub(crate) use self::hangs::{Hangs, Sample, Suspect};
 pub use self::report::{Audit, AuditReport, Unanswered, UninspectedProcess};
 use self::scan::Scanner;
 use self::targets::MountView;
@@ -99,6 +103,19 @@ impl Auditor {
                 shared.scan_for_all_waiting();
                 findings.try_recv().expect("this scope was waiting")
             }));
+        });
+    }
+
+    /// Calls `done` on another thread, within seconds. Does not block.
+    pub(crate) fn sample(
+        &self,
+        suspects: BTreeSet<Suspect>,
+        done: impl FnOnce(Sample) + Send + 'static,
+    ) {
+        let shared = self.shared.clone();
+        self.thread.submit(move || {
+            let scanner = shared.scanner.as_ref();
+            done(scanner.map(|s| s.sample(suspects)).unwrap_or_default());
         });
     }
 }

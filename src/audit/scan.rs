@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::hangs::Sleeper;
 use super::inspection::Inspection;
 use super::lookup::PoolLookup;
 use super::targets::{MountView, Targets};
@@ -17,12 +18,14 @@ use crate::names::PoolName;
 /// How often to list processes again for those born during a scan.
 const MAX_LISTINGS: usize = 64;
 
-/// How one system shows its processes. Only `processes` must never block.
+/// How one system shows its processes. `processes` must never block.
 pub(super) trait System: Send + Sync {
     /// The directories, relative to `/`, with a tree of links for each pool.
     fn volume_links(&self) -> &'static [&'static str];
     fn processes(&self) -> io::Result<Vec<u32>>;
     fn command(&self, pid: u32) -> Option<String>;
+    fn group(&self, pid: u32) -> Option<u32>;
+    fn sleepers(&self, pid: u32) -> io::Result<Vec<Sleeper>>;
     /// Looks at a process's descriptors, directories and program.
     fn files(&self, pid: u32, look: &mut Inspection<'_>) -> io::Result<()>;
     /// Apart from `files`, since one stuck page fault is enough to block it.
@@ -32,7 +35,7 @@ pub(super) trait System: Send + Sync {
 type Inspect = fn(&dyn System, u32, &mut Inspection<'_>) -> io::Result<()>;
 
 pub(super) struct Scanner {
-    system: Arc<dyn System>,
+    pub(super) system: Arc<dyn System>,
     pub(super) workers: Workers,
 }
 

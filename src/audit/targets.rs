@@ -11,6 +11,7 @@ use rustix::fs::FileType;
 
 use super::Scope;
 use super::lookup::PoolLookup;
+use crate::mounts::Remembered;
 use crate::mounts::table::{Mount, Table};
 use crate::names::{DatasetName, PoolName};
 
@@ -22,7 +23,7 @@ pub(super) struct MountView {
     pub(super) table: Arc<Table>,
     /// Why `table` is an old one.
     pub(super) error: Option<io::Error>,
-    pub(super) remembered: Vec<Mount>,
+    pub(super) remembered: Remembered,
 }
 
 /// Something that a process can be seen to use.
@@ -30,8 +31,10 @@ pub(super) struct MountView {
 pub(super) enum Target {
     /// Any file with this `st_dev`.
     Filesystem(u64),
-    /// Any file on the mount with this Linux id.
+    /// Any file on the mount with this Linux id, whose `stat` fails.
     Mount(u64),
+    /// Any file on the mount with this Linux id, whose device is not known.
+    NeverListed(u64),
     /// Any file whose path starts with this.
     Directory(PathBuf),
     /// Any file with this `st_dev` whose path is too long to be given.
@@ -53,8 +56,8 @@ pub(super) struct Targets {
     /// Every device in the table, and whether it is ZFS. Empty where datasets
     /// are plain directories.
     pub(super) listed: BTreeMap<u64, bool>,
-    /// The source of each filesystem that is wanted, and has left the table.
-    pub(super) unlisted: BTreeMap<u64, String>,
+    /// The source of each filesystem that is wanted, and is not in the table.
+    pub(super) unlisted: BTreeMap<Target, String>,
 }
 
 impl Targets {
@@ -85,13 +88,20 @@ impl Targets {
             }
 
             let mut devices = BTreeSet::new();
-            let known = first_mounts.values().copied().chain(&view.remembered);
+            let remembered = view.remembered.by_device.values();
+            let known = first_mounts.values().copied().chain(remembered);
             for mount in known.filter(is_ours) {
                 devices.insert(mount.device);
                 wanted.push(Target::Mount(mount.id));
                 if !targets.listed.contains_key(&mount.device) {
-                    targets.unlisted.insert(mount.device, mount.source.clone());
+                    let target = Target::Filesystem(mount.device);
+                    targets.unlisted.insert(target, mount.source.clone());
                 }
+            }
+            for mount in view.remembered.never_listed.values().filter(is_ours) {
+                let target = Target::NeverListed(mount.id);
+                wanted.extend([target.clone(), Target::Mount(mount.id)]);
+                targets.unlisted.insert(target, mount.source.clone());
             }
             let (own, foreign): (Vec<_>, Vec<_>) =
                 mounts.iter().partition(|m| devices.contains(&m.device));

@@ -14,7 +14,7 @@ use super::inspection::Devices;
 use super::scan::Scanner;
 use super::targets::MountView;
 use super::workers::MAX_THREADS;
-use super::{Findings, Scope, Unanswered, UninspectedProcess};
+use super::{Findings, Hangs, Scope, Suspect, Unanswered, UninspectedProcess};
 use crate::count::Holder;
 use crate::count::ProcessUse::{self, *};
 use crate::mounts::system::{illumos_device, parse_mnttab};
@@ -61,6 +61,7 @@ enum Entry {
     /// A ZFS minor number, and what the link of that name in `path` gives.
     File(u32, Result<&'static str, Errno>),
     Fails(Errno),
+    Record(Vec<u8>),
     /// Listing its directory blocks until it is removed.
     Hangs,
 }
@@ -120,8 +121,11 @@ impl Procfs for Proc {
         Ok(below.map(|name| name.split('/').next().unwrap().into()).collect())
     }
 
-    fn read(&self, _: &str) -> io::Result<Vec<u8>> {
-        Ok([&[b'x'; 136][..], b"sh\0", &[b'x'; 277]].concat())
+    fn read(&self, path: &str) -> io::Result<Vec<u8>> {
+        Ok(match self.0.0.lock().unwrap().get(path) {
+            Some(Entry::Record(bytes)) => bytes.clone(),
+            _ => [&[b'x'; 136][..], b"sh\0", &[b'x'; 277]].concat(),
+        })
     }
 
     fn read_link(&self, path: &str) -> Result<Vec<u8>, Errno> {
@@ -166,7 +170,7 @@ fn scan<const N: usize>(
         are_real: true,
         table: Arc::new(table()),
         error: error.map(io::Error::from),
-        remembered: Vec::new(),
+        remembered: <_>::default(),
     };
     let scopes =
         scopes.map(|(pool, name)| Scope { pool, dataset: name.parse().ok() });
@@ -334,4 +338,36 @@ fn until_threads(scanner: &Scanner, count: usize) {
         std::thread::sleep(Duration::from_millis(1));
     }
     panic!("{} threads remain", scanner.workers.threads());
+}
+
+/// A process in group `n`, whose one thread has this state, flags and CPU time.
+fn thread(
+    n: u32,
+    (state, flags, cpu_time): (u8, u32, u8),
+) -> [(u32, &'static str, Entry); 3] {
+    let (mut process, mut thread) = (vec![0; 416], vec![0; 128]);
+    process[16..20].copy_from_slice(&n.to_ne_bytes());
+    (thread[26], thread[64]) = (state, cpu_time);
+    [
+        (n, "psinfo", Entry::Record(process)),
+        (n, "lwp/1/lwpsinfo", Entry::Record(thread)),
+        (n, "lwp/1/lwpstatus", Entry::Record(flags.to_ne_bytes().into())),
+    ]
+}
+
+#[test]
+fn a_thread_hangs_once_it_sleeps_past_signals_between_two_samples() {
+    let mut hangs = Hangs::default();
+    let mut hung_after = |threads: [_; 4]| {
+        let entries = (0..).zip(threads).flat_map(|(n, t)| thread(n, t));
+        let scanner = Proc::with(entries).scanner(Duration::from_secs(60));
+        hangs.record(scanner.sample((0..4).map(Suspect::Group).collect()));
+        Vec::from_iter((0..4).filter(|n| hangs.includes(Suspect::Group(*n))))
+    };
+    let (idle, running) = ((b'S', 0x10, 0), (b'O', 0, 0));
+    let blocked = |cpu_time| (b'S', 0, cpu_time);
+    assert!(hung_after([idle, running, blocked(0), blocked(0)]).is_empty());
+    assert_eq!(hung_after([idle, running, blocked(1), blocked(0)]), [3]);
+    assert_eq!(hung_after([idle, running, blocked(2), blocked(1)]), [3]);
+    assert_eq!(hung_after([idle, running, blocked(2), running]), [2]);
 }

@@ -27,6 +27,7 @@ pub(super) enum Question {
     Files(u32),
     Mappings(u32),
     Command(u32),
+    Sleepers(u32),
 }
 
 pub(super) struct Workers {

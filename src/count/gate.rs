@@ -123,13 +123,6 @@ impl Gate {
         }
     }
 
-    /// Whether something holds a fenced disk, and it is only files and
-    /// operations.
-    pub(crate) fn has_only_system_calls(&self) -> bool {
-        let count = self.lock();
-        count.leases > 0 && count.leases == count.holders.len()
-    }
-
     /// Frees the tables of a disk that is relinquished.
     pub(crate) fn shrink(&self) {
         let mut count = self.lock();

@@ -20,7 +20,7 @@ use tokio::sync::oneshot;
 pub(crate) use self::open::{Boundaries, Root};
 pub(crate) use self::place::Place;
 use self::reader::Reader;
-pub(crate) use self::reader::{PATIENCE, Reading};
+pub(crate) use self::reader::{PATIENCE, Reading, Remembered};
 use self::table::{Mount, Table};
 use crate::names::{DatasetName, Fault, Location, PoolName, Result};
 
@@ -68,6 +68,18 @@ impl Mounts {
         self.ask(|_| ());
     }
 
+    /// Like `refresh`, for a dataset that is mounted now, and may have been
+    /// unmounted lazily by the time that the table is read.
+    pub(crate) fn note(&self, dataset: &Location) {
+        if let Source::Kernel(reader) = &self.source
+            && let Some(id) = system::cached_mount_id(&self.real_path(dataset))
+        {
+            reader.expect(Mount::unlisted(dataset, id, 0));
+        } else {
+            self.refresh();
+        }
+    }
+
     /// The absolute path, by the last table read. Does not block.
     pub(crate) fn real_path(&self, location: &Location) -> Utf8PathBuf {
         path_from(self.dataset_directory(location), location)
@@ -109,12 +121,10 @@ impl Mounts {
         }
     }
 
-    /// The filesystems that were once seen mounted, and whose device numbers
-    /// have not been seen reused. A lazy unmount leaves them in use.
-    pub(crate) fn remembered(&self) -> Vec<Mount> {
+    pub(crate) fn remembered(&self) -> Remembered {
         match &self.source {
             Source::Kernel(reader) => reader.remembered(),
-            _ => Vec::new(),
+            _ => Remembered::default(),
         }
     }
 

@@ -11,7 +11,7 @@ use rustix::fs::{self, CWD, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::stat::{FileId, SEARCH, Stat, listed_mount_id};
-use super::table::{Mount, Owner};
+use super::table::Mount;
 use super::{Mounts, Reading, Source, path_from};
 use crate::names::{ErrorKind, Fault, Location};
 
@@ -182,14 +182,8 @@ impl Mounts {
             if root.stat.id.device == dataset.stat.id.device {
                 return Err(ErrorKind::NotMounted.into());
             }
-            let source = location.zfs_name();
-            self.remember(&Mount {
-                id: listed_mount_id(&root.fd).unwrap_or(0),
-                device: root.stat.id.device,
-                owner: Owner::by_source(&source),
-                source,
-                ..Mount::default()
-            });
+            let id = listed_mount_id(&root.fd).unwrap_or(0);
+            self.remember(&Mount::unlisted(location, id, root.stat.id.device));
         }
         Ok(root)
     }

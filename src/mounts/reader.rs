@@ -30,6 +30,15 @@ pub(crate) struct Reading {
     pub(crate) error: Option<io::Error>,
 }
 
+/// The filesystems that were once mounted, and whose numbers have not been seen
+/// reused. A lazy unmount leaves them in use.
+#[derive(Clone, Default)]
+pub(crate) struct Remembered {
+    pub(crate) by_device: BTreeMap<u64, Mount>,
+    /// Those that went between their offer and the next read, by mount id.
+    pub(crate) never_listed: BTreeMap<u64, Mount>,
+}
+
 pub(super) struct Reader {
     root: Utf8PathBuf,
     thread: Pool,
@@ -39,8 +48,7 @@ pub(super) struct Reader {
 #[derive(Default)]
 struct State {
     last: Arc<Table>,
-    /// By device.
-    remembered: BTreeMap<u64, Mount>,
+    remembered: Remembered,
     /// Numbered in the order of asking.
     requests: VecDeque<(u64, Reply, Option<ClockHold>)>,
     last_request: u64,
@@ -71,8 +79,8 @@ impl Reader {
         self.state.lock().unwrap().last.clone()
     }
 
-    pub(super) fn remembered(&self) -> Vec<Mount> {
-        self.state.lock().unwrap().remembered.values().cloned().collect()
+    pub(super) fn remembered(&self) -> Remembered {
+        self.state.lock().unwrap().remembered.clone()
     }
 
     /// Records a filesystem that the library has used. Says whether it is news.
@@ -80,9 +88,20 @@ impl Reader {
         if !REMEMBERS {
             return false;
         }
-        let remembered = &mut self.state.lock().unwrap().remembered;
+        let remembered = &mut self.state.lock().unwrap().remembered.by_device;
         let before = remembered.insert(mount.device, mount.clone());
         before.is_none_or(|before| before.source != mount.source)
+    }
+
+    /// Has the table read, and records `mount` if it has gone by then.
+    pub(super) fn expect(self: &Arc<Self>, mount: Mount) {
+        let reader = self.clone();
+        self.ask(Box::new(move |_| {
+            let mut state = reader.state.lock().unwrap();
+            if !state.last.lists(mount.id) {
+                state.remembered.never_listed.insert(mount.id, mount);
+            }
+        }));
     }
 
     /// Calls `reply`, which must not block, within [`PATIENCE`]. While an
@@ -145,6 +164,8 @@ impl Reader {
 
 impl State {
     fn record(&mut self, table: Table) {
+        let Remembered { by_device, never_listed } = &mut self.remembered;
+        never_listed.retain(|id, _| !table.lists(*id));
         // A filesystem's first mount says whose it is. The rest are binds.
         let mut devices = BTreeSet::new();
         for mount in table
@@ -163,10 +184,9 @@ impl State {
                     || (known.point != mount.point && !is_on_device)
             };
             if mount.is_named() || (is_on_device && is_in_pool) {
-                self.remembered.insert(mount.device, mount.clone());
-            } else if self.remembered.get(&mount.device).is_some_and(is_another)
-            {
-                self.remembered.remove(&mount.device);
+                by_device.insert(mount.device, mount.clone());
+            } else if by_device.get(&mount.device).is_some_and(is_another) {
+                by_device.remove(&mount.device);
             }
         }
         self.last = Arc::new(table);

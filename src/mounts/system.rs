@@ -5,6 +5,8 @@ use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use camino::Utf8Path;
+
 use super::table::Mount;
 
 /// Blocks while any ZFS filesystem is being rolled back or unmounted, which on
@@ -17,6 +19,34 @@ pub(super) fn read_mounts() -> io::Result<Vec<Mount>> {
     } else {
         Err(io::Error::other("this system has none; see `require_mounts`"))
     }
+}
+
+/// Linux's id for the mount that `path` is on, if that can be had from the
+/// kernel's caches alone. No filesystem is asked, so this does not block.
+pub(super) fn cached_mount_id(path: &Utf8Path) -> Option<u64> {
+    cfg_select! {
+        target_os = "linux" => {
+            use rustix::fs::{CWD, Mode, ResolveFlags, openat2};
+            let (flags, cached) = (super::stat::SEARCH, ResolveFlags::CACHED);
+            let dir = openat2(CWD, path.as_str(), flags, Mode::empty(), cached);
+            mount_id(dir.ok()?).ok()
+        }
+        _ => {
+            _ = path;
+            None
+        }
+    }
+}
+
+/// The id of an open file's mount, found without asking its filesystem.
+#[cfg(target_os = "linux")]
+pub(crate) fn mount_id(file: std::os::fd::OwnedFd) -> io::Result<u64> {
+    let number = std::os::fd::AsRawFd::as_raw_fd(&file);
+    let id =
+        std::fs::read_to_string(format!("/proc/thread-self/fdinfo/{number}"))?
+            .lines()
+            .find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());
+    id.ok_or(io::ErrorKind::InvalidData.into())
 }
 
 /// Linux has a line for each mount: `id parent major:minor subdirectory point

@@ -49,6 +49,10 @@ impl Table {
         Self { mounts }
     }
 
+    pub(super) fn lists(&self, mount_id: u64) -> bool {
+        self.mounts.iter().any(|mount| mount.id == mount_id)
+    }
+
     /// The mounts that show the root of a location's dataset.
     pub(super) fn roots_of(&self, location: &Location) -> Vec<&Mount> {
         let mut mounts: Vec<_> =
@@ -83,6 +87,13 @@ impl Table {
 }
 
 impl Mount {
+    /// The location's dataset or snapshot, where no table has shown it.
+    pub(super) fn unlisted(location: &Location, id: u64, device: u64) -> Self {
+        let source = location.zfs_name();
+        let owner = Owner::by_source(&source);
+        Self { id, device, source, owner, ..Self::default() }
+    }
+
     pub(crate) fn is_whole(&self) -> bool {
         self.subdirectory.as_os_str().is_empty()
     }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::drain::Drain;
-use super::lifecycle::{Departure, Fence, Lifecycle, Presence};
+use super::lifecycle::Lifecycle;
+use crate::audit::Hangs;
 use crate::io::Disk;
 use crate::names::{DatasetName, DiskSpec, Generation};
 
@@ -20,6 +21,10 @@ pub(super) struct Adoption {
     /// Its release under `None`, and its withdrawals. One that is over has none
     /// once its id, pool or hardware has been managed again (invariant 9).
     pub(super) drains: BTreeMap<Option<DatasetName>, Drain>,
+    /// Empty unless it is dead and fenced.
+    pub(super) hangs: Hangs,
+    /// What the log last said.
+    pub(super) was_stuck: bool,
 }
 
 impl Adoption {
@@ -69,19 +74,6 @@ impl Adoption {
     pub(super) fn destroying(&self) -> impl Iterator<Item = &DatasetName> {
         let drains = self.drains.iter().filter(|(_, d)| d.destroyers > 0);
         drains.flat_map(|(dataset, _)| dataset)
-    }
-
-    /// Its device is dead, and only system calls on it are left.
-    pub(super) fn is_stuck(&self) -> bool {
-        matches!(
-            self.lifecycle,
-            Lifecycle::Releasing(Departure {
-                pool: Presence::Lost | Presence::Failed(_),
-                fence: Fence::Overdue,
-                ..
-            })
-        ) && self.imports == 0
-            && self.disk.gate.has_only_system_calls()
     }
 
     /// The drains that have yet to pass an audit, and still matter.

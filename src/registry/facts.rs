@@ -220,9 +220,9 @@ impl State {
             affected.for_each(|(_, drain)| drain.reaudit());
             let log = disk.log.new(o!("dataset" => name.to_string()));
             self.effects.push(Effect::Info(log, "dataset is offered"));
-            disk.gate.offer(name);
+            disk.gate.offer(name.clone());
         }
-        self.effects.push(Effect::ReadMounts);
+        self.effects.push(Effect::NoteMount(disk.root(name)));
         Ok(())
     }
 

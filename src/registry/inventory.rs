@@ -173,8 +173,8 @@ pub enum DiskState {
         fenced: bool,
     },
     /// Lost or failed, and fenced over two seconds ago. All that holds it is
-    /// system calls, which will return only if the device does. It gives no
-    /// proof.
+    /// system calls, which will return only if the device does: the library's,
+    /// or those that a command, closure or process hangs in. It gives no proof.
     Stuck {
         /// Why its release was first requested.
         cause: ReleaseCause,

@@ -25,6 +25,7 @@ mod scans_by_hand;
 mod shared;
 mod state;
 mod status;
+mod stuck;
 mod table;
 mod watch;
 mod withdrawal;

@@ -7,7 +7,7 @@
 //! call that the registry makes with this one held. Whatever could block, start
 //! a thread or run a caller's code is an [`Effect`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -17,11 +17,11 @@ use tokio::sync::watch;
 use super::RegistryConfig;
 use super::drain::Target;
 use super::state::State;
-use crate::audit::{Auditor, Scope};
+use crate::audit::{Auditor, Scope, Suspect};
 use crate::count::{Gate, Progress, Revoke};
 use crate::io::Disk;
 use crate::mounts::Mounts;
-use crate::names::{DatasetName, DiskId, DiskSpec};
+use crate::names::{DatasetName, DiskId, DiskSpec, Location};
 use crate::sync::{Mutex, RwLock, RwLockReadGuard};
 use crate::threads::timer;
 
@@ -44,10 +44,15 @@ pub(super) enum Effect {
     WakeHolders(Arc<Gate>),
     Revoke(Vec<Arc<dyn Revoke>>),
     ReadMounts,
+    /// The owner says that this dataset is mounted.
+    NoteMount(Location),
     Scan(Target),
+    Sample(Target, BTreeSet<Suspect>),
     Retire(Arc<Disk>),
-    After(Duration, Box<dyn FnOnce(&mut State) + Send + Sync>),
+    After(Duration, Change),
 }
+
+type Change = Box<dyn FnOnce(&mut State) + Send + Sync>;
 
 impl Shared {
     pub(super) fn new(
@@ -120,7 +125,13 @@ impl Shared {
     }
 
     fn run(self: &Arc<Self>, effect: Effect) {
+        // Work that ends later must not keep the registry alive.
         let shared = Arc::downgrade(self);
+        let update = move |change: Change| {
+            if let Some(shared) = shared.upgrade() {
+                shared.update_quietly(change);
+            }
+        };
         match effect {
             Effect::Info(log, message) => info!(log, "{message}"),
             Effect::Warn(log, message) => warn!(log, "{message}"),
@@ -128,22 +139,23 @@ impl Shared {
             Effect::WakeHolders(gate) => gate.wake_holders(),
             Effect::Revoke(files) => files.into_iter().for_each(Revoke::revoke),
             Effect::ReadMounts => self.mounts.refresh(),
+            Effect::NoteMount(dataset) => self.mounts.note(&dataset),
             Effect::Scan(target) => {
                 let dataset = target.dataset.clone();
                 let scope = Scope { pool: target.pool, dataset };
                 self.auditor.scan(scope, move |findings| {
-                    if let Some(shared) = shared.upgrade() {
-                        shared
-                            .update_quietly(|s| s.end_scan(&target, findings));
-                    }
+                    update(Box::new(move |s| s.end_scan(&target, findings)));
+                });
+            }
+            Effect::Sample(target, suspects) => {
+                self.auditor.sample(suspects, move |sample| {
+                    update(Box::new(move |s| s.record_sample(target, sample)));
                 });
             }
             Effect::Retire(disk) => disk.retire(),
-            Effect::After(delay, change) => timer::after(delay, move || {
-                if let Some(shared) = shared.upgrade() {
-                    shared.update_quietly(change);
-                }
-            }),
+            Effect::After(delay, change) => {
+                timer::after(delay, move || update(change));
+            }
         }
     }
 }

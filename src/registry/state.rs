@@ -12,14 +12,12 @@ use super::drain::{Drain, Target};
 use super::intent::Intent;
 use super::lifecycle::{Event, Lifecycle, Step};
 use super::shared::Effect;
+use crate::audit::Hangs;
 use crate::count::rounded;
 use crate::io::Disk;
 use crate::names::{DatasetName, DiskId, DiskSpec, Generation, PoolName};
 
 const MAX_HISTORY: usize = 1024;
-
-/// How long after a fence a dead disk's system calls are given up on.
-const STUCK_AFTER: Duration = Duration::from_secs(2);
 
 type NewDisk = Box<dyn Fn(DiskSpec) -> Disk + Send + Sync>;
 
@@ -144,6 +142,8 @@ impl State {
             lifecycle: Lifecycle::Expected,
             imports: 0,
             drains: BTreeMap::new(),
+            hangs: Hangs::default(),
+            was_stuck: false,
         };
         self.adoptions.insert(number, adoption);
         number
@@ -238,21 +238,10 @@ impl State {
 
     fn fence_disk(&mut self, number: u64, disk: &Disk) {
         let release = self.adoptions[&number].release();
-        let target = release.expect("it is releasing").target.clone();
-        let overdue = move |state: &mut Self| {
-            if state.drain(&target).is_some() {
-                state.apply(number, Event::FenceOverdue);
-                let adoption = &state.adoptions[&number];
-                if adoption.is_stuck() {
-                    let log = adoption.disk.log.clone();
-                    state.effects.push(Effect::Warn(log, "disk is stuck"));
-                }
-            }
-        };
+        self.watch_for_hangs(release.expect("it is releasing").target.clone());
         self.effects.extend([
             Effect::Revoke(disk.gate.fence(None)),
             Effect::Info(disk.log.clone(), "fence"),
-            Effect::After(STUCK_AFTER, Box::new(overdue)),
         ]);
     }
 

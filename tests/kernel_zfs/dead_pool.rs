@@ -109,6 +109,36 @@ async fn is_stuck_until_the_device_returns(failmode: &str) {
     export(&sled, &release, &dead).await;
 }
 
+#[tokio::test]
+#[ignore = "needs the guest: run .ci/zfs-guest"]
+async fn is_stuck_behind_leased_commands() {
+    let Some((sled, [dead, healthy])) = sled::boot().await else { return };
+    // Or its timer might write first, and `zfs` would then fail.
+    tune("zfs_txg_timeout", 3600);
+    run(&["zpool", "sync"]);
+    dead.device.fail();
+    let holder = lease(&sled, dead.id);
+    let zfs = |args: [&str; 2]| holder.disk().command("zfs").args(args).spawn();
+    let snapshot = format!("{}@logs", dead.dataset("crypt/debug"));
+    let snapshot = zfs(["snapshot", &snapshot]).await.unwrap();
+    let create =
+        zfs(["create", &dead.dataset("crypt/debug/new")]).await.unwrap();
+    dead.until_suspended().await;
+
+    let release = sled.registry().lose(dead.id).unwrap();
+    release.fence();
+    until("it is said to be stuck", || is_stuck(&sled, dead.id)).await;
+    let holders = release.blockers().holders;
+    assert!(holders.iter().all(|h| matches!(h, Holder::Command { .. })));
+    export(&sled, &sled.expunge(healthy.id).await, &healthy).await;
+
+    dead.revive();
+    for command in [snapshot, create] {
+        command.wait().await.unwrap();
+    }
+    export(&sled, &sled.expunge(dead.id).await, &dead).await;
+}
+
 /// Gives a command five seconds, and says whether it succeeded.
 async fn succeeds(words: &[&str]) -> bool {
     let mut command = tokio::process::Command::new(words[0]);
@@ -240,6 +270,7 @@ async fn is_held_by_the_threads_of_an_agent_that_was_killed() {
     release.fence();
     assert_held_by(&release, &old_agent).await;
     assert!(old_agent.try_wait().unwrap().is_none());
+    until("it is said to be stuck", || is_stuck(&sled, dead.id)).await;
     dead.revive();
     old_agent.wait().unwrap();
     export(&sled, &release, &dead).await;

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, symlink};
 
 use disk_lease::{DatasetName, Holder};
+use rustix::mount::{UnmountFlags, unmount};
 use tokio::sync::oneshot;
 
 use crate::pool::{Pool, spawn};
@@ -72,6 +73,27 @@ async fn a_process_in_a_snapshot_across_a_lazy_unmount() {
     assert_held_by(&release, &reader).await;
     pool.assert_busy();
     end(reader);
+    export(&sled, &release, &pool).await;
+}
+
+#[tokio::test]
+#[ignore = "needs the guest: run .ci/zfs-guest"]
+async fn processes_across_lazy_unmounts_straight_after_the_offers() {
+    let Some((sled, [pool])) = sled::boot().await else { return };
+    let mut shells = Vec::new();
+    for n in 0..5 {
+        let name = DatasetName::DEBUG.child(n.to_string()).unwrap();
+        run(&["zfs", "create", &pool.dataset(name.as_str())]);
+        let dir = pool.path(&n.to_string());
+        shells.push(outsider(|c| c.current_dir(&dir)));
+        sled.registry().offer_dataset(pool.id, name).unwrap();
+        unmount(dir.as_str(), UnmountFlags::DETACH).unwrap();
+    }
+    let release = sled.expunge(pool.id).await;
+    let all = Vec::from_iter(shells.iter().map(|shell| shell.id()));
+    sled::assert_no_proof(&release).await;
+    assert_eq!(sled::pids(release.blockers().holders), all);
+    shells.into_iter().for_each(end);
     export(&sled, &release, &pool).await;
 }
 

@@ -76,8 +76,22 @@ impl Outsiders {
 async fn across_a_lazy_unmount() {
     let Some((sled, [id])) = sled::isolated().await else { return };
     let volume = mount_debug(&sled, id);
-    look_at_mounts(&sled).await;
     hold_unmount_and_expunge(&sled, id, &volume).await;
+}
+
+/// The unmount mostly comes before the table is read.
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn across_a_lazy_unmount_straight_after_the_offer() {
+    let Some((sled, ids)) = sled::isolated::<10>().await else { return };
+    for id in ids {
+        look_at_mounts(&sled).await;
+        let dir = mount_dataset(&sled, id, "crypt/debug");
+        let outsiders = Outsiders::using(&dir);
+        sled.registry().offer_dataset(id, DatasetName::DEBUG).unwrap();
+        unmount_lazily(&dir);
+        _ = outsiders.delay(&sled.expunge(id).await).await;
+    }
 }
 
 #[tokio::test]
@@ -230,7 +244,6 @@ async fn on_a_shut_down(kind: &'static str) {
     volume.unmount();
 
     let (volume, outsiders) = fail(hidden);
-    look_at_mounts(&sled).await;
     volume.unmount_lazily();
     let release = sled.expunge(hidden).await;
     delay_until_device_is_free(outsiders, release, &volume).await;

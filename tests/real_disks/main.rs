@@ -23,4 +23,5 @@ mod holders;
 mod layout;
 mod races;
 mod revisits;
+mod stuck;
 mod unmount;

@@ -104,9 +104,6 @@ impl Os {
         name: &str,
     ) -> Result<bool> {
         if self.storage == Storage::Zfs {
-            // If the device has died unnoticed, the first write hangs. Let that
-            // be a system call, so that inventory can call the disk stuck.
-            dataset.root().tempfile().await?.sync_all().await?;
             // A crash may have left one.
             _ = snapshot_command("destroy", dataset, name).await;
             snapshot_command("snapshot", dataset, name).await?;
