@@ -82,3 +82,21 @@ async fn a_command_gets_zfs_names_an_environment_and_pipes() -> TestResult {
     assert_eq!(text, format!("{}/crypt/debug/new b\n", lease.disk().pool()));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_fence_refuses_a_command_that_waits_for_its_path() -> TestResult {
+    let rig = Rig::new().await;
+    let (lease, idle) = (rig.lease("test"), rig.lease_other());
+    let log = path(&lease, "log");
+    let stall = rig.stall().await;
+    start_and_cancel(log.write("earlier"));
+    let mut output = idle.disk().command("cat").leased_arg(&log).output();
+    start(&mut output);
+
+    let release = rig.expunge().await;
+    release.fence();
+    drop(stall);
+    assert_eq!(kind(output.await), ErrorKind::Fenced);
+    drop(proof(&release).await);
+    Ok(())
+}
