@@ -1,7 +1,7 @@
 //! Which datasets of one disk take new work.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound;
+use std::ops::Range;
 
 use crate::names::{DatasetName, ErrorKind, Location};
 
@@ -10,7 +10,7 @@ pub(super) struct Datasets {
     /// A withdrawal hides these, and does not remove them.
     offered: BTreeSet<DatasetName>,
     /// With the number of holds, files and operations that still use each.
-    withdrawn: BTreeMap<DatasetName, usize>,
+    withdrawn: BTreeMap<String, usize>,
 }
 
 /// A dataset in use, and whether those nested in it are too.
@@ -24,9 +24,10 @@ impl Cover {
         let dataset = place.innermost_dataset();
         // Nothing is nested in a snapshot, or below a directory whose path
         // could not be a dataset's name.
-        let added = dataset.as_str().len() - place.dataset().as_str().len();
-        let names_it = added.saturating_sub(1) == place.relative_path().len();
-        let nested = nested && names_it && place.snapshot().is_none();
+        let added = &dataset.as_str()[place.dataset().as_str().len()..];
+        let could_be_dataset =
+            added.trim_start_matches('/') == place.relative_path();
+        let nested = nested && could_be_dataset && place.snapshot().is_none();
         Self { dataset, nested }
     }
 
@@ -59,11 +60,9 @@ impl Datasets {
     }
 
     pub(super) fn refuses(&self, cover: &Cover) -> bool {
+        let nested = || self.withdrawn.range(nested_in(&cover.dataset));
         self.is_withdrawn(&cover.dataset)
-            || (cover.nested && {
-                let below = Below::new(&cover.dataset);
-                self.withdrawn.range::<str, _>(below.range()).next().is_some()
-            })
+            || (cover.nested && nested().next().is_some())
     }
 
     /// Admits work on `name`, if it is or is nested in an offered dataset.
@@ -71,12 +70,12 @@ impl Datasets {
         if self.is_withdrawn(name) {
             return Err(ErrorKind::Withdrawn);
         }
-        let offered = name.lineage().find(|name| self.offered.contains(*name));
-        offered.map(drop).ok_or(ErrorKind::NotMounted)
+        let is_offered = name.lineage().any(|name| self.offered.contains(name));
+        if is_offered { Ok(()) } else { Err(ErrorKind::NotMounted) }
     }
 
     pub(super) fn forget_withdrawal(&mut self, name: &DatasetName) {
-        self.withdrawn.remove(name);
+        self.withdrawn.remove(name.as_str());
     }
 
     pub(super) fn offer(&mut self, name: DatasetName) {
@@ -89,53 +88,44 @@ impl Datasets {
     }
 
     pub(super) fn withdraw(&mut self, name: &DatasetName, users: usize) {
-        self.withdrawn.insert(name.clone(), users);
+        self.withdrawn.insert(name.to_string(), users);
     }
 
     pub(super) fn is_drained(&self, name: &DatasetName) -> bool {
-        self.withdrawn.get(name) == Some(&0)
+        self.withdrawn.get(name.as_str()) == Some(&0)
     }
 
     pub(super) fn add_user(&mut self, cover: &Cover) {
-        self.adjust(cover, |users| *users += 1);
+        self.for_each_delayed(cover, |users| *users += 1);
     }
 
     /// Returns the fewest users left on any withdrawal that `cover` delayed.
     pub(super) fn remove_user(&mut self, cover: &Cover) -> Option<usize> {
-        self.adjust(cover, |users| *users -= 1)
+        let mut fewest = None;
+        self.for_each_delayed(cover, |users| {
+            *users -= 1;
+            fewest = Some(fewest.unwrap_or(usize::MAX).min(*users));
+        });
+        fewest
     }
 
-    fn adjust(
+    /// Visits the number of users of each withdrawal that `cover` delays.
+    fn for_each_delayed(
         &mut self,
         cover: &Cover,
-        change: fn(&mut usize),
-    ) -> Option<usize> {
-        let apply = |users: &mut usize| {
-            change(users);
-            *users
-        };
-        let enclosing = (cover.dataset.lineage())
-            .filter_map(|name| self.withdrawn.get_mut(name).map(apply))
-            .min();
-        let nested = cover.nested.then(|| Below::new(&cover.dataset));
-        let nested = nested.and_then(|below| {
-            let nested = self.withdrawn.range_mut::<str, _>(below.range());
-            nested.map(|(_, users)| apply(users)).min()
-        });
-        enclosing.into_iter().chain(nested).min()
+        mut visit: impl FnMut(&mut usize),
+    ) {
+        for name in cover.dataset.lineage() {
+            self.withdrawn.get_mut(name).map(&mut visit);
+        }
+        if cover.nested {
+            let nested = self.withdrawn.range_mut(nested_in(&cover.dataset));
+            nested.for_each(|(_, users)| visit(users));
+        }
     }
 }
 
-/// The names nested in a dataset, as a range of a sorted map.
-struct Below([String; 2]);
-
-impl Below {
-    fn new(name: &DatasetName) -> Self {
-        // `0` is the character after `/`.
-        Self(['/', '0'].map(|next| format!("{name}{next}")))
-    }
-
-    fn range(&self) -> (Bound<&str>, Bound<&str>) {
-        (Bound::Included(&self.0[0]), Bound::Excluded(&self.0[1]))
-    }
+/// The names that start with `name/`. `0` is the character after `/`.
+fn nested_in(name: &DatasetName) -> Range<String> {
+    format!("{name}/")..format!("{name}0")
 }

@@ -3,7 +3,6 @@
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use super::datasets::Cover;
 use super::gate::Count;
 use super::holder::{Activity, TicketRecord};
 use super::{Gate, HolderId, Origin};
@@ -34,12 +33,10 @@ impl Ticket {
         count.active(lease)?;
         count.datasets.admit(location.dataset())?;
         let affected = count.datasets.affected_by(location);
-        if affected.as_ref().is_some_and(|cover| count.datasets.refuses(cover))
-        {
+        if affected.is_some_and(|cover| count.datasets.refuses(&cover)) {
             return Err(ErrorKind::Withdrawn);
         }
-        let slot =
-            count.add_ticket(lease.slot, location.clone(), affected, activity);
+        let slot = count.add_ticket(lease.slot, location.clone(), activity);
         Ok(Self { gate: gate.clone(), slot })
     }
 
@@ -51,13 +48,7 @@ impl Ticket {
         let mut count = self.gate.lock();
         let operation = count.unfenced(self.slot)?;
         let (holder, location) = (operation.holder, operation.location.clone());
-        let affected = count.datasets.affected_by(&location);
-        let slot = count.add_ticket(
-            holder,
-            location,
-            affected,
-            Activity::OpenFile(file),
-        );
+        let slot = count.add_ticket(holder, location, Activity::OpenFile(file));
         Ok(Self { gate: self.gate.clone(), slot })
     }
 
@@ -117,11 +108,10 @@ impl Count {
         &mut self,
         holder: usize,
         location: Location,
-        affected: Option<Cover>,
         activity: Activity,
     ) -> usize {
         self.holders[holder].tickets += 1;
-        if let Some(cover) = affected {
+        if let Some(cover) = self.datasets.affected_by(&location) {
             self.datasets.add_user(&cover);
         }
         let ticket = TicketRecord { holder, location, activity, fenced: false };
