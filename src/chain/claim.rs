@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::{Lease, ManagedDisk, Mode, Request, first_of};
+use super::{Lease, ManagedDisk, Mode, Signal, first_of};
 use crate::count::{ClaimKey, Hold, Origin, Part, Standing, Use, Voucher};
 use crate::io::Disk;
-use crate::names::{DatasetName, Location, Result};
+use crate::names::{DatasetName, DiskId, Location, Result};
 
 /// A claim whose use has not begun. It holds its disks, and **dropping it lets
 /// go**, so `?` and cancellation strand nothing. No fence ends it.
@@ -100,8 +100,9 @@ impl PendingClaim<Pathless> {
         first: &Location,
     ) -> Result<Self> {
         let key = ClaimKey { consumer: origin.consumer(), key: key.into() };
-        // One that stands can be taken again even while its disk drains.
-        let parts = disk.gate.claimed(&key, first).unwrap_or_default();
+        // A claim that stands shares its holds, so it can be taken again even
+        // while its disk drains.
+        let parts = disk.gate.parts_of_claim(&key, first).unwrap_or_default();
         let claim = Self { disk: disk.clone(), key, parts, real: Pathless };
         claim.with_part(disk, voucher, origin, first)
     }
@@ -133,7 +134,7 @@ impl<P> PendingClaim<P> {
     /// Says that the use may now begin. From here only
     /// [`retract`](Claim::retract) lets go.
     pub fn begin(self) -> Claim<P> {
-        let standing = self.disk.gate.begin(&self.key, &self.parts);
+        let standing = self.disk.gate.begin_claim(&self.key, &self.parts);
         Claim { disk: self.disk, standing, real: self.real }
     }
 
@@ -177,6 +178,10 @@ impl Claim<Pathless> {
     pub(crate) fn listed(disk: &Arc<Disk>, standing: Standing) -> Self {
         Self { disk: disk.clone(), standing, real: Pathless }
     }
+
+    pub(crate) fn has_part_on(&self, disk: DiskId) -> bool {
+        self.standing.parts.iter().any(|part| part.location.disk() == disk)
+    }
 }
 
 impl<P> Claim<P> {
@@ -210,7 +215,11 @@ impl<P> Claim<P> {
     #[track_caller]
     pub fn lend(&self, consumer: impl AsRef<str>) -> Result<Lease> {
         let lender = self.standing.parts[0].hold.id();
-        Lease::lent_by(&self.disk, lender, consumer.as_ref().into())
+        Lease::lent_by(
+            &self.disk,
+            lender,
+            Origin::here(consumer.as_ref().into()),
+        )
     }
 
     /// Whether [`release_requested`](Self::release_requested) would return now.
@@ -233,7 +242,7 @@ impl<P> Claim<P> {
     /// Says that the use has ended. The disks are let go once no other handle
     /// remains. This never ends a newer claim with the same name.
     pub fn retract(self) {
-        self.disk.gate.retract(&self.standing);
+        self.disk.gate.retract_claim(&self.standing);
     }
 }
 
@@ -241,18 +250,15 @@ fn release_requested(parts: &[Part]) -> impl Future<Output = ()> + use<> {
     let requests = parts.iter().map(|Part { location, hold }| {
         let (gate, name) = (hold.gate().clone(), location.innermost_dataset());
         Box::pin(async move { gate.requested(None, Some(&name)).await })
-            as Request<'_>
+            as Signal<'_>
     });
     first_of(requests.collect())
 }
 
 impl<P> fmt::Debug for PendingClaim<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "PendingClaim({:?}, {})",
-            self.key.key, self.parts[0].location
-        )
+        let (key, location) = (&self.key.key, &self.parts[0].location);
+        write!(f, "PendingClaim({key:?}, {location})")
     }
 }
 

@@ -6,7 +6,7 @@ use std::process::{Output, Stdio};
 
 use super::launch::Launch;
 use super::mode::runner;
-use super::{Async, Dataset, LeasedChild, LeasedPath, ManagedDisk, Mode};
+use super::{Async, Dataset, Lease, LeasedChild, LeasedPath, Mode};
 use crate::count::{Hold, Origin, Use, Voucher};
 use crate::io::Order;
 use crate::names::{Fault, Location, Result};
@@ -14,9 +14,9 @@ use crate::names::{Fault, Location, Result};
 /// A [`Command`](std::process::Command) that runs in a process group of its own,
 /// and holds each disk that it is given until the whole group has gone.
 ///
-/// Start one from [`ManagedDisk::command`]. The hold survives its handle and a
-/// fence, and covers every dataset below the command's paths. A process that
-/// leaves the group is for the audit to find.
+/// Start one from [`ManagedDisk::command`](crate::ManagedDisk::command). The
+/// hold survives its handle and a fence, and covers every dataset below the
+/// command's paths. A process that leaves the group is for the audit to find.
 ///
 /// It starts after the bytes accepted on its disks are written, and their
 /// dropped files closed. [`Mode`] explains its methods' return types.
@@ -35,15 +35,17 @@ use crate::names::{Fault, Location, Result};
 #[must_use = "a command does nothing until it is run"]
 pub struct LeasedCommand<'lease, M: Mode = Async> {
     launch: Launch,
-    disks: Vec<(ManagedDisk<'lease, M>, Vec<Location>)>,
-    /// Each with its place among the arguments, or `None` for the directory.
+    /// The places to hold through each lease. The command's own is first.
+    leases: Vec<(&'lease Lease, Vec<Location>)>,
+    /// The paths to make real, each with its index among the arguments, or
+    /// `None` for the working directory.
     paths: Vec<(Option<usize>, LeasedPath<'lease, M>)>,
 }
 
 impl<'lease, M: Mode> LeasedCommand<'lease, M> {
-    pub(super) fn new(disk: ManagedDisk<'lease, M>, program: &OsStr) -> Self {
+    pub(super) fn new(lease: &'lease Lease, program: &OsStr) -> Self {
         let launch = Launch { program: program.into(), ..Launch::default() };
-        Self { launch, disks: vec![(disk, Vec::new())], paths: Vec::new() }
+        Self { launch, leases: vec![(lease, Vec::new())], paths: Vec::new() }
     }
 
     /// Adds a plain argument.
@@ -60,7 +62,7 @@ impl<'lease, M: Mode> LeasedCommand<'lease, M> {
     /// Adds the real form of `path`, which may be on another disk.
     pub fn leased_arg(mut self, path: &LeasedPath<'lease, M>) -> Self {
         self.paths.push((Some(self.launch.args.len()), path.clone()));
-        self.holding(path).arg("")
+        self.holding(path).arg("") // `prepare` fills it in.
     }
 
     /// Adds the name that `zfs` knows `dataset` by. It need not exist yet.
@@ -93,19 +95,19 @@ impl<'lease, M: Mode> LeasedCommand<'lease, M> {
 
     /// Sets standard input, which is otherwise empty.
     pub fn stdin(mut self, stdin: impl Into<Stdio>) -> Self {
-        self.launch.stdio[0] = Some(stdin.into());
+        self.launch.stdin = Some(stdin.into());
         self
     }
 
     /// Sets standard output, for [`spawn`](Self::spawn).
     pub fn stdout(mut self, stdout: impl Into<Stdio>) -> Self {
-        self.launch.stdio[1] = Some(stdout.into());
+        self.launch.stdout = Some(stdout.into());
         self
     }
 
     /// Sets standard error, for [`spawn`](Self::spawn).
     pub fn stderr(mut self, stderr: impl Into<Stdio>) -> Self {
-        self.launch.stdio[2] = Some(stderr.into());
+        self.launch.stderr = Some(stderr.into());
         self
     }
 
@@ -117,7 +119,7 @@ impl<'lease, M: Mode> LeasedCommand<'lease, M> {
     /// [`LeasedPath::with_real_path`].
     #[track_caller]
     pub fn spawn(self) -> M::Output<'lease, LeasedChild<M>> {
-        let log = &self.disks[0].0.lease.disk.log;
+        let log = &self.leases[0].0.disk.log;
         let launch = self.prepare();
         M::deliver(async {
             LeasedChild::new(launch.await?.spawn(log).await?).map_err(|error| {
@@ -134,21 +136,23 @@ impl<'lease, M: Mode> LeasedCommand<'lease, M> {
     /// As for [`spawn`](Self::spawn). An unsuccessful exit is not an error.
     #[track_caller]
     pub fn output(self) -> M::Output<'lease, Output> {
-        let log = &self.disks[0].0.lease.disk.log;
+        let log = &self.leases[0].0.disk.log;
         let launch =
             self.stdout(Stdio::piped()).stderr(Stdio::piped()).prepare();
         M::deliver(async { launch.await?.output(log).await })
     }
 
     fn holding(mut self, path: &LeasedPath<'lease, M>) -> Self {
-        let mut held = self.disks.iter_mut();
-        match held.find(|(held, _)| std::ptr::eq(held.lease, path.disk.lease)) {
-            Some((_, places)) => places.push(path.location()),
-            None => self.disks.push((path.disk, vec![path.location()])),
+        let (lease, place) = (path.disk.lease, path.location());
+        match self.leases.iter_mut().find(|(l, _)| std::ptr::eq(*l, lease)) {
+            Some((_, places)) => places.push(place),
+            None => self.leases.push((lease, vec![place])),
         }
         self
     }
 
+    /// Takes the holds at once. The future waits for earlier work, and fills in
+    /// the real paths.
     #[track_caller]
     fn prepare(
         mut self,
@@ -156,18 +160,19 @@ impl<'lease, M: Mode> LeasedCommand<'lease, M> {
         let program = self.launch.program.to_string_lossy().into_owned();
         let held = self.take_holds(&program);
         async move {
-            let origin = held?;
-            for (disk, places) in self.disks {
+            let (origin, what) = (held?, Use::Command { program });
+            // `resolve` would wait too, but only for its own path, and a fence
+            // that came during that wait would no longer refuse the command.
+            for (lease, places) in self.leases {
                 let trees = places.iter().map(Order::reads_tree);
                 for order in trees.chain([Order::after_files()]) {
-                    disk.lease.disk.wait_for(runner::<M>(), order).await?;
+                    lease.disk.wait_for(runner::<M>(), order).await?;
                 }
             }
             let mut launch = self.launch;
             for (index, path) in self.paths {
-                let what = Use::Command { program: program.clone() };
-                let real = path.resolve("give a command", origin.clone(), what);
-                let real = real.await?;
+                let real =
+                    path.resolve("give a command", &origin, &what).await?;
                 launch.holds.extend(real.holds);
                 match index {
                     Some(index) => launch.args[index] = real.path.into(),
@@ -180,15 +185,14 @@ impl<'lease, M: Mode> LeasedCommand<'lease, M> {
 
     #[track_caller]
     fn take_holds(&mut self, program: &str) -> Result<Origin> {
-        for (ManagedDisk { lease, .. }, places) in &self.disks {
+        for (lease, places) in &self.leases {
             let (gate, voucher) = (&lease.disk.gate, Voucher::Lease(lease.id));
             let what = Use::Command { program: program.into() };
-            let hold = Hold::take(gate, voucher, lease.origin()?, what, places);
-            self.launch
-                .holds
-                .push(hold.map_err(|kind| kind.error_quoting("run", program))?);
+            let hold = Hold::take(gate, voucher, lease.origin()?, what, places)
+                .map_err(|kind| kind.error_quoting("run", program))?;
+            self.launch.holds.push(hold);
         }
-        self.disks[0].0.lease.origin()
+        self.leases[0].0.origin()
     }
 }
 

@@ -96,7 +96,7 @@ impl<'lease, M: Mode> ManagedDisk<'lease, M> {
             if place.pool != self.pool() {
                 return Err(ErrorKind::WrongDisk.error("locate a path".into()));
             }
-            self.path(&place.location(self.id(), &disk.gate.offered())?)
+            self.path(&place.location(self.id(), &disk.gate)?)
         })
     }
 
@@ -120,7 +120,7 @@ impl<'lease, M: Mode> ManagedDisk<'lease, M> {
         self,
         program: impl AsRef<OsStr>,
     ) -> LeasedCommand<'lease, M> {
-        LeasedCommand::new(self, program.as_ref())
+        LeasedCommand::new(self.lease, program.as_ref())
     }
 
     #[track_caller]
@@ -149,11 +149,9 @@ impl<'lease> ManagedDisk<'lease> {
         self,
         work: impl FnOnce(ManagedDisk<'_, Blocking>) -> T + Send + 'static,
     ) -> BlockingTask<T> {
-        let lent = match self.lease.consumer() {
-            Ok(consumer) => self.lease.lend(consumer),
-            Err(fenced) => Err(fenced),
-        };
-        match lent {
+        let Lease { disk, id } = self.lease;
+        let origin = self.lease.origin();
+        match origin.and_then(|origin| Lease::lent_by(disk, *id, origin)) {
             Ok(lease) => BlockingTask::holding(lease, |lease| {
                 work(ManagedDisk::new(lease))
             }),

@@ -103,7 +103,8 @@ pub struct LeasedFile<'lease, A: FileAccess = ReadOnly, M: Mode = Async> {
 
 /// A borrow that lasts until it is dropped, not just until its last use. It is
 /// why releasing a lease with a file still open does not compile (invariant 3).
-struct Borrow<'lease>(PhantomData<&'lease Lease>);
+#[derive(Default)]
+pub(super) struct Borrow<'lease>(PhantomData<&'lease Lease>);
 
 impl Drop for Borrow<'_> {
     fn drop(&mut self) {}
@@ -139,7 +140,7 @@ pub struct OwnedFile<A: FileAccess = ReadOnly, M: Mode = Async> {
 impl<'lease, A: FileAccess, M: Mode> LeasedFile<'lease, A, M> {
     pub(super) fn new(handle: FileHandle) -> Self {
         let handle = handle.run_by(runner::<M>());
-        Self { handle, lease: Borrow(PhantomData), state: PhantomData }
+        Self { handle, lease: Borrow::default(), state: PhantomData }
     }
 
     /// Writes out what was accepted, closes the file, and reports any write

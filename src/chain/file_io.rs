@@ -40,39 +40,40 @@ fn run<M: Mode, T: Send + 'static>(
     M::deliver(async move { handle.start(job, work).await })
 }
 
-/// `$file<$($param,)* M>` is readable, and has its handle at `$handle`.
+/// Gives a file type, which has a `handle` and ends with a mode parameter, the
+/// calls that every file has.
 macro_rules! readable {
-    ($file:ident<$($param:tt),*> $(where $access:ident)?, $($handle:ident).+) => {
+    ($file:ident<$($param:tt),*> $(where $access:ident)?) => {
         impl<$($access: FileAccess,)? M: Mode> $file<$($param,)* M> {
             /// Where the file was when it was opened.
             pub fn location(&self) -> Location {
-                self.$($handle).+.location().clone()
+                self.handle.location().clone()
             }
 
             /// The file's metadata, counting the bytes accepted so far.
             pub fn metadata(&self) -> M::Output<'_, Metadata> {
-                run::<M, _>(&self.$($handle).+, FileJob::Read, |file| {
+                run::<M, _>(&self.handle, FileJob::Read, |file| {
                     file.call("stat", |file| Ok(Stat::of(file)?.metadata))
                 })
             }
 
             /// Writes out what was accepted, and makes the file durable.
             pub fn sync_all(&self) -> M::Output<'_, ()> {
-                run::<M, _>(&self.$($handle).+, FileJob::Read, |file| {
+                run::<M, _>(&self.handle, FileJob::Read, |file| {
                     file.sync(File::sync_all)
                 })
             }
 
             /// Like [`sync_all`](Self::sync_all), and may leave out its times.
             pub fn sync_data(&self) -> M::Output<'_, ()> {
-                run::<M, _>(&self.$($handle).+, FileJob::Read, |file| {
+                run::<M, _>(&self.handle, FileJob::Read, |file| {
                     file.sync(File::sync_data)
                 })
             }
 
             /// Sets the file's permission bits, such as `0o600`.
             pub fn set_permissions(&self, mode: u32) -> M::Output<'_, ()> {
-                run::<M, _>(&self.$($handle).+, FileJob::Change, move |file| {
+                run::<M, _>(&self.handle, FileJob::Change, move |file| {
                     file.call("set the permissions of", |file| {
                         file.set_permissions(Permissions::from_mode(mode))
                     })
@@ -81,7 +82,7 @@ macro_rules! readable {
 
             /// Sets the file's times, after the bytes accepted so far.
             pub fn set_times(&self, times: FileTimes) -> M::Output<'_, ()> {
-                run::<M, _>(&self.$($handle).+, FileJob::Change, move |file| {
+                run::<M, _>(&self.handle, FileJob::Change, move |file| {
                     file.set_times(times)
                 })
             }
@@ -99,34 +100,34 @@ macro_rules! readable {
                 cx: &mut Context<'_>,
                 out: &mut ReadBuf<'_>,
             ) -> Poll<io::Result<()>> {
-                cooperatively(cx, |cx| self.$($handle).+.poll_read(cx, out))
+                cooperatively(cx, |cx| self.handle.poll_read(cx, out))
             }
         }
 
         impl<$($access: FileAccess)?> AsyncSeek for $file<$($param,)* Async> {
             fn start_seek(mut self: Pin<&mut Self>, to: SeekFrom) -> io::Result<()> {
-                Ok(self.$($handle).+.start_seek(to)?)
+                Ok(self.handle.start_seek(to)?)
             }
 
             fn poll_complete(
                 mut self: Pin<&mut Self>,
                 cx: &mut Context<'_>,
             ) -> Poll<io::Result<u64>> {
-                cooperatively(cx, |cx| self.$($handle).+.poll_position(cx))
+                cooperatively(cx, |cx| self.handle.poll_position(cx))
             }
         }
 
         impl<$($access: FileAccess)?> Read for $file<$($param,)* Blocking> {
             fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
                 let mut out = ReadBuf::new(out);
-                block_on(poll_fn(|cx| self.$($handle).+.poll_read(cx, &mut out)))?;
+                block_on(poll_fn(|cx| self.handle.poll_read(cx, &mut out)))?;
                 Ok(out.filled().len())
             }
         }
 
         impl<$($access: FileAccess)?> Seek for $file<$($param,)* Blocking> {
             fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-                let handle = &mut self.$($handle).+;
+                let handle = &mut self.handle;
                 // A seek may have been cancelled while the file was async.
                 _ = block_on(poll_fn(|cx| handle.poll_position(cx)));
                 handle.start_seek(to)?;
@@ -136,13 +137,13 @@ macro_rules! readable {
     };
 }
 
-/// `$file<$($param,)* M>` is writable, and has its handle at `$handle`.
+/// Like `readable`, for the calls that only a writable file has.
 macro_rules! writable {
-    ($file:ident<$($param:tt),*>, $($handle:ident).+) => {
+    ($file:ident<$($param:tt),*>) => {
         impl<M: Mode> $file<$($param,)* M> {
             /// Shortens the file, or extends it with zeros. The position stays.
             pub fn set_len(&self, len: u64) -> M::Output<'_, ()> {
-                run::<M, _>(&self.$($handle).+, FileJob::Change, move |file| {
+                run::<M, _>(&self.handle, FileJob::Change, move |file| {
                     file.set_len(len)
                 })
             }
@@ -162,7 +163,7 @@ macro_rules! writable {
                 cx: &mut Context<'_>,
                 pieces: &[IoSlice<'_>],
             ) -> Poll<io::Result<usize>> {
-                cooperatively(cx, |cx| self.$($handle).+.poll_write(cx, pieces))
+                cooperatively(cx, |cx| self.handle.poll_write(cx, pieces))
             }
 
             fn is_write_vectored(&self) -> bool {
@@ -173,7 +174,7 @@ macro_rules! writable {
                 self: Pin<&mut Self>,
                 cx: &mut Context<'_>,
             ) -> Poll<io::Result<()>> {
-                cooperatively(cx, |cx| self.$($handle).+.poll_flush(cx))
+                cooperatively(cx, |cx| self.handle.poll_flush(cx))
             }
 
             fn poll_shutdown(
@@ -190,19 +191,19 @@ macro_rules! writable {
             }
 
             fn write_vectored(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
-                Ok(block_on(poll_fn(|cx| self.$($handle).+.poll_write(cx, pieces)))?)
+                Ok(block_on(poll_fn(|cx| self.handle.poll_write(cx, pieces)))?)
             }
 
             fn flush(&mut self) -> io::Result<()> {
-                Ok(block_on(poll_fn(|cx| self.$($handle).+.poll_flush(cx)))?)
+                Ok(block_on(poll_fn(|cx| self.handle.poll_flush(cx)))?)
             }
         }
     };
 }
 
-readable!(LeasedFile<'_, A> where A, handle);
-writable!(LeasedFile<'_, Writable>, handle);
-readable!(OwnedFile<A> where A, handle);
-writable!(OwnedFile<Writable>, handle);
-readable!(StagedFile<'_>, file.handle);
-writable!(StagedFile<'_>, file.handle);
+readable!(LeasedFile<'_, A> where A);
+writable!(LeasedFile<'_, Writable>);
+readable!(OwnedFile<A> where A);
+writable!(OwnedFile<Writable>);
+readable!(StagedFile<'_>);
+writable!(StagedFile<'_>);

@@ -31,7 +31,9 @@ pub(super) struct Launch {
     pub(super) env: BTreeMap<OsString, OsString>,
     pub(super) clears_env: bool,
     pub(super) current_dir: Option<PathBuf>,
-    pub(super) stdio: [Option<Stdio>; 3],
+    pub(super) stdin: Option<Stdio>,
+    pub(super) stdout: Option<Stdio>,
+    pub(super) stderr: Option<Stdio>,
     pub(super) holds: Vec<Hold>,
 }
 
@@ -44,7 +46,8 @@ pub(super) struct Started {
 
 impl Launch {
     pub(super) async fn spawn(self, log: &Logger) -> Result<Started> {
-        // Tokio starts its children before it returns to the runtime.
+        // Tokio starts a child without yielding, so a paused clock must not
+        // advance while ours starts.
         let clock = ClockHold::take();
         self.on_own_thread(log, |mut child, holds, failure, reply| {
             let pipes = take_pipes(&mut child);
@@ -57,6 +60,7 @@ impl Launch {
     }
 
     pub(super) async fn output(self, log: &Logger) -> Result<Output> {
+        // Dropping this future closes the pipe, which wakes `read_both`.
         let (cancelled, _until_dropped) = io::pipe().map_err(self.failure())?;
         self.on_own_thread(log, move |mut child, holds, failure, reply| {
             let [_, stdout, stderr] = take_pipes(&mut child);
@@ -98,10 +102,9 @@ impl Launch {
         if let Some(dir) = self.current_dir {
             command.current_dir(dir);
         }
-        let [stdin, stdout, stderr] = self.stdio;
-        command.stdin(stdin.unwrap_or_else(Stdio::null));
-        command.stdout(stdout.unwrap_or_else(Stdio::inherit));
-        command.stderr(stderr.unwrap_or_else(Stdio::inherit));
+        command.stdin(self.stdin.unwrap_or_else(Stdio::null));
+        command.stdout(self.stdout.unwrap_or_else(Stdio::inherit));
+        command.stderr(self.stderr.unwrap_or_else(Stdio::inherit));
         let child = command.spawn()?;
         self.holds.iter().for_each(|hold| hold.set_pid(child.id()));
         Ok((child, self.holds))
@@ -131,6 +134,7 @@ impl Launch {
     }
 }
 
+/// Makes the error "cannot run `program`".
 pub(super) type Failure = Box<dyn Fn(io::Error) -> Error + Send>;
 
 impl Started {
@@ -156,27 +160,29 @@ fn read_both(
     pipes: [Option<OwnedFd>; 2],
     cancelled: PipeReader,
 ) -> io::Result<[Vec<u8>; 2]> {
-    let mut pipes = pipes.map(|pipe| pipe.map(File::from));
-    let (mut outputs, mut buffer) = ([vec![], vec![]], vec![0; 64 * 1024]);
-    loop {
-        let open: Vec<_> = (0..2).filter(|&i| pipes[i].is_some()).collect();
-        let fds = pipes.iter().flatten().map(|p| PollFd::new(p, PollFlags::IN));
-        let mut fds: Vec<_> = fds.collect();
-        fds.push(PollFd::new(&cancelled, PollFlags::IN));
-        if !open.is_empty() {
-            retry_on_intr(|| poll(&mut fds, None))?;
-        }
+    let mut outputs = [Vec::new(), Vec::new()];
+    let mut open: Vec<_> = std::iter::zip(pipes, &mut outputs)
+        .filter_map(|(pipe, output)| Some((File::from(pipe?), output)))
+        .collect();
+    let mut buffer = vec![0; 64 * 1024];
+    while !open.is_empty() {
+        let mut fds = vec![PollFd::new(&cancelled, PollFlags::IN)];
+        fds.extend(
+            open.iter().map(|(pipe, _)| PollFd::new(pipe, PollFlags::IN)),
+        );
+        retry_on_intr(|| poll(&mut fds, None))?;
         let ready: Vec<_> =
             fds.iter().map(|f| !f.revents().is_empty()).collect();
-        if open.is_empty() || ready[open.len()] {
-            return Ok(outputs);
+        if ready[0] {
+            break;
         }
-        for (index, _) in open.into_iter().zip(ready).filter(|pair| pair.1) {
-            let pipe = pipes[index].as_mut().expect("it is open");
+        for index in (0..open.len()).rev().filter(|index| ready[index + 1]) {
+            let (pipe, output) = &mut open[index];
             match pipe.read(&mut buffer)? {
-                0 => pipes[index] = None,
-                len => outputs[index].extend_from_slice(&buffer[..len]),
+                0 => drop(open.remove(index)),
+                len => output.extend_from_slice(&buffer[..len]),
             }
         }
     }
+    Ok(outputs)
 }

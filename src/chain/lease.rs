@@ -92,18 +92,15 @@ impl Lease {
         Ok(Self { id: disk.gate.lease(origin)?, disk: disk.clone() })
     }
 
-    #[track_caller]
     pub(super) fn lent_by(
         disk: &Arc<Disk>,
         lender: HolderId,
-        consumer: Arc<str>,
+        origin: Origin,
     ) -> Result<Self> {
-        match disk.gate.lend(lender, Origin::here(consumer)) {
-            Ok(id) => Ok(Self { disk: disk.clone(), id }),
-            Err(kind) => {
-                Err(kind.error(format!("lend disk {}", disk.spec.id())))
-            }
-        }
+        let action = || format!("lend disk {}", disk.spec.id());
+        let id =
+            disk.gate.lend(lender, origin).map_err(|k| k.error(action()))?;
+        Ok(Self { disk: disk.clone(), id })
     }
 
     /// Tells operators, through inventory, what the lease is for.
@@ -132,7 +129,11 @@ impl Lease {
     /// If this lease is fenced.
     #[track_caller]
     pub fn lend(&self, consumer: impl AsRef<str>) -> Result<Lease> {
-        Self::lent_by(&self.disk, self.id, consumer.as_ref().into())
+        Self::lent_by(
+            &self.disk,
+            self.id,
+            Origin::here(consumer.as_ref().into()),
+        )
     }
 
     /// Whether the owner wants the disk back.
@@ -175,25 +176,22 @@ impl Lease {
     /// leases lent on and claims keep the disk held under their own names.
     pub fn release(self) {}
 
-    /// The caller, as a new holder under this lease's consumer.
+    /// The caller, as a new holder under this lease's consumer. Fails once the
+    /// lease is fenced.
     #[track_caller]
     pub(super) fn origin(&self) -> Result<Origin> {
-        Ok(Origin::here(self.consumer()?))
-    }
-
-    /// The consumer's name. Fails once the lease is fenced.
-    pub(super) fn consumer(&self) -> Result<Arc<str>> {
         let action = || format!("use disk {}", self.disk_id());
-        self.disk.gate.consumer(self.id).map_err(|kind| kind.error(action()))
+        let consumer = self.disk.gate.consumer(self.id);
+        Ok(Origin::here(consumer.map_err(|kind| kind.error(action()))?))
     }
 }
 
-pub(crate) type Request<'a> = Pin<Box<dyn Future<Output = ()> + Send + 'a>>;
+pub(crate) type Signal<'a> = Pin<Box<dyn Future<Output = ()> + Send + 'a>>;
 
-/// Returns once any of `requests` does.
-pub(crate) async fn first_of(mut requests: Vec<Request<'_>>) {
+/// Returns once any of `signals` does.
+pub(crate) async fn first_of(mut signals: Vec<Signal<'_>>) {
     std::future::poll_fn(|cx| {
-        match requests.iter_mut().any(|one| one.as_mut().poll(cx).is_ready()) {
+        match signals.iter_mut().any(|one| one.as_mut().poll(cx).is_ready()) {
             true => Poll::Ready(()),
             false => Poll::Pending,
         }

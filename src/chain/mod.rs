@@ -26,7 +26,7 @@ pub use dataset::Dataset;
 pub use disk::ManagedDisk;
 pub use file::{FileAccess, LeasedFile, OwnedFile, ReadOnly, Writable};
 pub use lease::{DatasetLease, Lease};
-pub(crate) use lease::{Request, first_of};
+pub(crate) use lease::{Signal, first_of};
 pub use listing::{DirEntry, ReadDir};
 pub use mode::{Async, Blocking, Mode, Op};
 pub use path::LeasedPath;

@@ -113,10 +113,13 @@ impl Mode for Blocking {
     }
 }
 
+/// Runs a future to its end on this thread.
+///
 /// Blocking callers run their own jobs, and seldom wait for another thread's,
 /// so the first try needs no waker.
 pub(super) fn block_on<T>(work: impl Future<Output = T>) -> T {
-    // This may be a runtime's thread, to which nothing here can yield.
+    // On a runtime's thread, tokio's budget could otherwise ask `work` to yield
+    // to a scheduler that cannot run until this returns.
     let mut work = pin!(tokio::task::coop::unconstrained(work));
     let mut poll = |cx: &mut Context<'_>| work.as_mut().poll(cx);
     if let Poll::Ready(result) = poll(&mut Context::from_waker(Waker::noop())) {

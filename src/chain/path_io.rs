@@ -10,9 +10,7 @@ use super::{
     Writable,
 };
 use crate::io::content::{self, Open};
-use crate::io::{
-    Access, FileHandle, Order, Permit, copy, entries, links, staging, tree,
-};
+use crate::io::{Access, Order, Permit, copy, entries, links, staging, tree};
 use crate::names::{Error, ErrorKind, Fault, Location, Metadata, Result};
 
 /// Whole files.
@@ -61,36 +59,32 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
 impl<'lease, M: Mode> LeasedPath<'lease, M> {
     /// Opens the file for reading.
     pub fn open(&self) -> M::Output<'lease, LeasedFile<'lease, ReadOnly, M>> {
-        self.file("open", Order::reads, |at| content::open(at, Open::Read))
+        self.open_as("open", Order::reads, Open::Read)
     }
 
     /// Opens a file that exists, for reading and writing.
     pub fn open_read_write(
         &self,
     ) -> M::Output<'lease, LeasedFile<'lease, Writable, M>> {
-        self.file("open", Order::changes, |at| {
-            content::open(at, Open::ReadWrite)
-        })
+        self.open_as("open", Order::changes, Open::ReadWrite)
     }
 
     /// Creates or truncates the file.
     pub fn create(&self) -> M::Output<'lease, LeasedFile<'lease, Writable, M>> {
-        self.file("create", Order::writes, |at| content::open(at, Open::Create))
+        self.open_as("create", Order::writes, Open::Create)
     }
 
     /// Creates the file, which must not exist.
     pub fn create_new(
         &self,
     ) -> M::Output<'lease, LeasedFile<'lease, Writable, M>> {
-        self.file("create", Order::changes, |at| {
-            content::open(at, Open::CreateNew)
-        })
+        self.open_as("create", Order::changes, Open::CreateNew)
     }
 
     /// Opens or creates the file, so that every write goes to its end.
     /// A write of up to 2 MiB is never split.
     pub fn append(&self) -> M::Output<'lease, LeasedFile<'lease, Writable, M>> {
-        self.file("open", Order::changes, |at| content::open(at, Open::Append))
+        self.open_as("open", Order::changes, Open::Append)
     }
 
     /// Creates a file in this directory that has no name, and so is gone once
@@ -98,29 +92,23 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
     pub fn tempfile(
         &self,
     ) -> M::Output<'lease, LeasedFile<'lease, Writable, M>> {
-        self.file(
-            "create a temporary file in",
-            staging::changes_temporaries,
-            staging::tempfile,
-        )
+        let (action, order) =
+            ("create a temporary file in", staging::changes_temporaries);
+        let opened = self.run(action, order, staging::tempfile);
+        M::deliver(async { Ok(LeasedFile::new(opened.await?)) })
     }
 
     /// Starts a file that will replace this one. See [`StagedFile`].
     pub fn stage(&self) -> M::Output<'lease, StagedFile<'lease, M>> {
         let staged = self.run("stage", Order::changes, staging::stage);
-        M::deliver(async {
-            Ok(StagedFile::new(LeasedFile::new(staged.await?)))
-        })
+        M::deliver(async { Ok(StagedFile::new(staged.await?)) })
     }
 
     /// Removes the staged and temporary files that a crash left in this
     /// directory, and gives their number. Those still in use are safe.
     pub fn sweep_staged(&self) -> M::Output<'lease, usize> {
-        M::deliver(self.run(
-            "sweep",
-            staging::changes_temporaries,
-            staging::sweep,
-        ))
+        let order = staging::changes_temporaries;
+        M::deliver(self.run("sweep", order, staging::sweep))
     }
 }
 
@@ -185,11 +173,8 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
 
     /// Creates the directory and any that are missing above it in the dataset.
     pub fn create_dir_all(&self) -> M::Output<'lease, ()> {
-        M::deliver(self.run(
-            "create",
-            Order::creates_all,
-            entries::create_dir_all,
-        ))
+        let order = Order::creates_all;
+        M::deliver(self.run("create", order, entries::create_dir_all))
     }
 
     /// Makes the directory's entries durable.
@@ -270,13 +255,13 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
         M::deliver(self.run(action, order, move |at| work(at, &bytes)))
     }
 
-    fn file<A: FileAccess>(
+    fn open_as<A: FileAccess>(
         &self,
         action: &'static str,
         order: fn(&Location) -> Order,
-        open: fn(Access<'_>) -> Result<FileHandle, Fault>,
+        how: Open,
     ) -> M::Output<'lease, LeasedFile<'lease, A, M>> {
-        let opened = self.run(action, order, open);
+        let opened = self.run(action, order, move |at| content::open(at, how));
         M::deliver(async { Ok(LeasedFile::new(opened.await?)) })
     }
 

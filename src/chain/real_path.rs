@@ -113,6 +113,8 @@ impl LeasedPath<'_, Blocking> {
     }
 }
 
+/// These take `self`, so that the holds last until `work` ends. A closure that
+/// named only the path would capture only that.
 impl RealPath {
     fn lend<T>(self, work: impl FnOnce(&Utf8Path) -> T) -> T {
         work(&self.path)
@@ -134,14 +136,18 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
         let (path, lease) = (self.clone(), self.disk.lease);
         let origin = lease.origin();
         async move {
-            let (origin, location) = (origin?, path.location());
-            let what = Use::RealPath(location.clone());
+            let (origin, what) = (origin?, Use::RealPath(path.location()));
             let (gate, voucher) = (&lease.disk.gate, Voucher::Lease(lease.id));
-            let places = std::slice::from_ref(&location);
-            let hold =
-                Hold::take(gate, voucher, origin.clone(), what.clone(), places)
-                    .map_err(|kind| kind.error_at("lend", &location))?;
-            let mut real = path.resolve("lend", origin, what).await?;
+            let places = [path.location()];
+            let hold = Hold::take(
+                gate,
+                voucher,
+                origin.clone(),
+                what.clone(),
+                &places,
+            )
+            .map_err(|kind| kind.error_at("lend", &path.location))?;
+            let mut real = path.resolve("lend", &origin, &what).await?;
             real.holds.push(hold);
             Ok(real)
         }
@@ -152,9 +158,10 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
     pub(super) async fn resolve(
         &self,
         action: &'static str,
-        origin: Origin,
-        what: Use,
+        origin: &Origin,
+        what: &Use,
     ) -> Result<RealPath> {
+        let (origin, what) = (origin.clone(), what.clone());
         let resolve = move |at: Access<'_>| {
             entries::check_real_path(at)?;
             let path = at.disk.mounts.checked_path(&at.location)?;
@@ -169,18 +176,12 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
                     false => (at.disk.neighbours)(pool),
                 };
                 let disk = disk.ok_or(ErrorKind::UnmanagedDisk)?;
-                let (origin, root) = (origin.clone(), [disk.root(name)]);
-                let voucher = Voucher::Neighbour;
-                let hold = Hold::take(
-                    &disk.gate,
-                    voucher,
-                    origin,
-                    what.clone(),
-                    &root,
-                );
-                holds.push(
-                    hold.map_err(|kind| kind.error_at("hold", &root[0]))?,
-                );
+                let (origin, what) = (origin.clone(), what.clone());
+                let (gate, root) = (&disk.gate, [disk.root(name)]);
+                let hold =
+                    Hold::take(gate, Voucher::Neighbour, origin, what, &root)
+                        .map_err(|kind| kind.error_at("hold", &root[0]))?;
+                holds.push(hold);
             }
             Ok(RealPath { path, holds })
         };

@@ -1,6 +1,11 @@
 //! Atomic, durable replacement.
 
-use super::{Async, LeasedFile, Mode, Writable};
+use std::marker::PhantomData;
+
+use super::file::Borrow;
+use super::mode::runner;
+use super::{Async, Mode};
+use crate::io::FileHandle;
 
 /// A writable file that replaces its destination on [`commit`](Self::commit),
 /// and is discarded if it is dropped.
@@ -31,15 +36,18 @@ use super::{Async, LeasedFile, Mode, Writable};
 ///
 /// # Errors
 ///
-/// As for a [`LeasedFile`].
+/// As for a [`LeasedFile`](crate::LeasedFile).
 #[must_use = "dropping a staged file discards it"]
 pub struct StagedFile<'lease, M: Mode = Async> {
-    pub(super) file: LeasedFile<'lease, Writable, M>,
+    pub(super) handle: FileHandle,
+    _lease: Borrow<'lease>,
+    mode: PhantomData<M>,
 }
 
 impl<'lease, M: Mode> StagedFile<'lease, M> {
-    pub(super) fn new(file: LeasedFile<'lease, Writable, M>) -> Self {
-        Self { file }
+    pub(super) fn new(handle: FileHandle) -> Self {
+        let handle = handle.run_by(runner::<M>());
+        Self { handle, _lease: Borrow::default(), mode: PhantomData }
     }
 
     /// Syncs the file, renames it to its destination, and syncs the directory.
@@ -50,6 +58,6 @@ impl<'lease, M: Mode> StagedFile<'lease, M> {
     /// unless it was the last step that failed: then the new content is in
     /// place and may not be durable.
     pub fn commit(self) -> M::Output<'lease, ()> {
-        M::deliver(async { self.file.handle.commit().await })
+        M::deliver(async { self.handle.commit().await })
     }
 }

@@ -17,12 +17,14 @@ pub(crate) struct ClaimKey {
     pub(crate) key: Arc<str>,
 }
 
+/// A claim's root or one of its volumes, which may be on another disk.
 #[derive(Clone)]
 pub(crate) struct Part {
     pub(crate) location: Location,
     pub(crate) hold: Arc<Hold>,
 }
 
+/// A claim that has begun. The gate keeps a copy until it is retracted.
 #[derive(Clone)]
 pub(crate) struct Standing {
     pub(crate) key: ClaimKey,
@@ -32,12 +34,13 @@ pub(crate) struct Standing {
     serial: u64,
 }
 
-/// `None` sorts before every location, and so starts a range.
+/// By key and first part. No entry has `None`, which sorts before every
+/// location, and so starts a search by key.
 pub(super) type Claims = BTreeMap<(ClaimKey, Option<Location>), Standing>;
 
 impl Gate {
     /// The parts of the claim with this name, if it stands.
-    pub(crate) fn claimed(
+    pub(crate) fn parts_of_claim(
         &self,
         key: &ClaimKey,
         first: &Location,
@@ -47,7 +50,11 @@ impl Gate {
     }
 
     /// Makes a claim stand, or adds to the one that does.
-    pub(crate) fn begin(&self, key: &ClaimKey, parts: &[Part]) -> Standing {
+    pub(crate) fn begin_claim(
+        &self,
+        key: &ClaimKey,
+        parts: &[Part],
+    ) -> Standing {
         let mut count = self.lock();
         let serial = count.next_serial();
         let name = (key.clone(), Some(parts[0].location.clone()));
@@ -62,7 +69,7 @@ impl Gate {
     }
 
     /// Leaves a claim to its handles, unless it has been retracted already.
-    pub(crate) fn retract(&self, claim: &Standing) {
+    pub(crate) fn retract_claim(&self, claim: &Standing) {
         let name = (claim.key.clone(), Some(claim.parts[0].location.clone()));
         let mut count = self.lock();
         if count.claims.get(&name).is_some_and(|c| c.serial == claim.serial) {

@@ -4,8 +4,9 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use super::table::Owner;
 use super::{Mounts, Reading, Source};
+use crate::count::Gate;
 use crate::names::{
-    DatasetName, DiskId, ErrorKind, Fault, Location, PoolName, Result,
+    DatasetName, DiskId, Error, ErrorKind, Fault, Location, PoolName, Result,
 };
 
 /// Where a path is, as far as can be told without the registry.
@@ -65,28 +66,14 @@ impl Place {
         Ok(Self { pool, dataset, snapshot: None, rest: rest.collect() })
     }
 
-    /// The location on `disk`, which has this pool and offers these datasets.
+    /// The location on `disk`, which has this pool and this gate.
     pub(crate) fn location(
         &self,
         disk: DiskId,
-        offered: &[DatasetName],
+        gate: &Gate,
     ) -> Result<Location> {
-        let (dataset, rest) = self.in_dataset(offered).ok_or_else(|| {
-            let kind = match self.pool {
-                // Most of the root is no dataset of the ramdisk's.
-                PoolName::Ramdisk => ErrorKind::NotADisk,
-                _ => ErrorKind::NotMounted,
-            };
-            match &self.dataset {
-                Dataset::Known(name) => {
-                    kind.error(format!("locate a path in {}/{name}", self.pool))
-                }
-                _ => kind.error_quoting(
-                    format!("locate in {} the path", self.pool),
-                    self.rest.as_str(),
-                ),
-            }
-        })?;
+        let found = self.in_dataset(&gate.offered());
+        let (dataset, rest) = found.ok_or_else(|| self.not_mounted())?;
         let root = Location::new(disk, self.pool, dataset);
         let in_snapshots = rest.strip_prefix(".zfs/snapshot").ok();
         let mut names = in_snapshots.unwrap_or("".into()).iter();
@@ -97,16 +84,42 @@ impl Place {
         }
     }
 
+    /// The error for when no disk in use has this pool.
+    pub(crate) fn unmanaged(&self) -> Error {
+        let kind = self.refusal(ErrorKind::UnmanagedDisk);
+        kind.error(format!("locate a path in {}", self.pool))
+    }
+
+    fn not_mounted(&self) -> Error {
+        let (kind, pool) = (self.refusal(ErrorKind::NotMounted), self.pool);
+        match &self.dataset {
+            Dataset::Known(name) => {
+                kind.error(format!("locate a path in {pool}/{name}"))
+            }
+            _ => kind.error_quoting(
+                format!("locate in {pool} the path"),
+                self.rest.as_str(),
+            ),
+        }
+    }
+
+    /// Every path outside the pools' directories is taken to be the ramdisk's,
+    /// and most are in none of its datasets.
+    fn refusal(&self, usual: ErrorKind) -> ErrorKind {
+        if self.pool == PoolName::Ramdisk { ErrorKind::NotADisk } else { usual }
+    }
+
+    /// The dataset, if it is offered or nested in an offer, and the path in it.
     fn in_dataset(
         &self,
         offered: &[DatasetName],
     ) -> Option<(DatasetName, &Utf8Path)> {
-        let whole = |name: &DatasetName| {
+        let if_offered = |name: &DatasetName| {
             let is_offered = offered.iter().any(|outer| name.is_within(outer));
             is_offered.then(|| (name.clone(), self.rest.as_path()))
         };
         match &self.dataset {
-            Dataset::Known(name) => whole(name),
+            Dataset::Known(name) => if_offered(name),
             Dataset::NotMounted => None,
             Dataset::InnermostOffered => {
                 let holding = offered.iter().filter_map(|name| {
@@ -115,7 +128,7 @@ impl Place {
                 match holding.max() {
                     Some((name, rest)) => Some((name.clone(), rest)),
                     None if self.pool == PoolName::Ramdisk => {
-                        whole(&DatasetName::GLOBAL_ZONE)
+                        if_offered(&DatasetName::GLOBAL_ZONE)
                     }
                     None => None,
                 }

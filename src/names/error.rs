@@ -239,6 +239,7 @@ impl Fault {
         }
     }
 
+    /// The library's refusal, or else the system's error.
     fn root_cause(&self) -> Result<ErrorKind, &io::Error> {
         match self {
             Self::Refused(kind) => Ok(*kind),

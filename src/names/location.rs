@@ -65,6 +65,25 @@ impl Location {
         Self::new(disk.id(), disk.pool(), dataset)
     }
 
+    /// The inverse of [`zfs_name`](Self::zfs_name), given each pool's disk.
+    pub(crate) fn from_zfs_name(
+        zfs_name: &str,
+        disk_of: impl FnOnce(PoolName) -> Option<DiskId>,
+    ) -> Result<Self> {
+        let (name, snapshot) = zfs_name.split_once('@').unzip();
+        let (pool, name) =
+            DatasetName::parse_zfs_name(name.unwrap_or(zfs_name))?;
+        let disk = disk_of(pool).ok_or_else(|| {
+            ErrorKind::UnmanagedDisk
+                .error_quoting("locate the dataset", zfs_name)
+        })?;
+        let root = Self::new(disk, pool, name);
+        match snapshot {
+            Some(name) => root.in_snapshot(name),
+            None => Ok(root),
+        }
+    }
+
     /// The disk.
     pub fn disk(&self) -> DiskId {
         self.0.disk

@@ -108,8 +108,10 @@ impl Consumer {
     ) -> impl Iterator<Item = DatasetLease> + Send + Sync + use<> {
         let origin = self.origin();
         self.offering(&dataset).into_iter().filter_map(move |disk| {
-            let offers = disk.gate.offers(&dataset).then_some(&disk);
-            let lease = Lease::take(offers?, origin.renewed()).ok()?;
+            if !disk.gate.offers(&dataset) {
+                return None;
+            }
+            let lease = Lease::take(&disk, origin.renewed()).ok()?;
             Some(DatasetLease::new(lease, dataset.clone()))
         })
     }
@@ -183,7 +185,9 @@ impl Consumer {
     ///
     /// As for `locate`, and [`ErrorKind::InvalidName`].
     pub fn locate_dataset(&self, zfs_name: &str) -> Result<Location> {
-        locate_name(zfs_name, |pool| Some(self.managed(pool)?.spec.id()))
+        Location::from_zfs_name(zfs_name, |pool| {
+            Some(self.managed(pool)?.spec.id())
+        })
     }
 
     pub(super) fn managed(&self, pool: PoolName) -> Option<Arc<Disk>> {
@@ -195,31 +199,8 @@ pub(super) fn locate_on(
     disk: Option<Arc<Disk>>,
     place: &Place,
 ) -> Result<Location> {
-    let kind = match (disk, place.pool) {
-        (Some(disk), _) => {
-            return place.location(disk.spec.id(), &disk.gate.offered());
-        }
-        // Most of the root is no dataset of the ramdisk's.
-        (None, PoolName::Ramdisk) => ErrorKind::NotADisk,
-        (None, _) => ErrorKind::UnmanagedDisk,
-    };
-    Err(kind.error(format!("locate a path in {}", place.pool)))
-}
-
-pub(super) fn locate_name(
-    zfs_name: &str,
-    find: impl FnOnce(PoolName) -> Option<DiskId>,
-) -> Result<Location> {
-    let (name, snapshot) = zfs_name.split_once('@').unzip();
-    let (pool, name) = DatasetName::parse_zfs_name(name.unwrap_or(zfs_name))?;
-    let unmanaged = || {
-        ErrorKind::UnmanagedDisk.error_quoting("locate the dataset", zfs_name)
-    };
-    let root = Location::new(find(pool).ok_or_else(unmanaged)?, pool, name);
-    match snapshot {
-        Some(snapshot) => root.in_snapshot(snapshot),
-        None => Ok(root),
-    }
+    let disk = disk.ok_or_else(|| place.unmanaged())?;
+    place.location(disk.spec.id(), &disk.gate)
 }
 
 /// Claims.
@@ -252,14 +233,9 @@ impl Consumer {
         key: impl AsRef<str>,
         volume: &Location,
     ) -> Result<PendingClaim<Pathless>> {
-        let disk = self.shared.read().claimable(volume)?;
-        PendingClaim::take(
-            &disk,
-            Voucher::None,
-            self.origin(),
-            key.as_ref(),
-            volume,
-        )
+        let (disk, origin) =
+            (self.shared.read().claimable(volume)?, self.origin());
+        PendingClaim::take(&disk, Voucher::None, origin, key.as_ref(), volume)
     }
 
     /// A handle to each of this consumer's claims, on every disk.
@@ -271,12 +247,10 @@ impl Consumer {
     /// and says whether there was one.
     pub fn retract(&self, disk: DiskId, key: impl AsRef<str>) -> bool {
         let mut claims = self.find_claims(Some(key.as_ref()));
-        claims.retain(|claim| {
-            let mut parts =
-                claim.volumes().into_iter().chain([claim.location()]);
-            parts.any(|part| part.disk() == disk)
-        });
-        claims.into_iter().map(Claim::retract).count() > 0
+        claims.retain(|claim| claim.has_part_on(disk));
+        let found = !claims.is_empty();
+        claims.into_iter().for_each(Claim::retract);
+        found
     }
 
     fn find_claims(&self, key: Option<&str>) -> Vec<Claim<Pathless>> {
@@ -298,8 +272,8 @@ impl State {
         found.map(|(disk, _)| disk)
     }
 
-    /// Only a pool's earliest adoption can have holders, or that one's proof
-    /// would be wrong.
+    /// The disk to claim `location` on: its pool's earliest adoption that is not
+    /// over. A claim on a later one would not delay that one's proof.
     pub(super) fn claimable(&self, location: &Location) -> Result<Arc<Disk>> {
         let mut disks = self.unfinished().map(|a| &a.disk);
         let kind = match disks.find(|disk| disk.spec.pool() == location.pool())

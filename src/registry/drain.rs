@@ -32,20 +32,24 @@ pub(super) struct Drain {
     pub(super) started: Instant,
     pub(super) since: SystemTime,
     pub(super) proofs: usize,
-    /// Whether it lasts with no proof and no call to destroy its dataset.
+    /// False for a withdrawal that only `destroy_dataset` asked for, which ends
+    /// once it has no proofs and no destroyers.
     pub(super) lasting: bool,
+    /// How many calls of `destroy_dataset` are under way.
     pub(super) destroyers: usize,
     /// Scans are numbered from 1, and run one at a time.
     begun: u64,
     running: Option<Scan>,
     due: Option<Scan>,
     last: Option<Scanned>,
+    /// Before the next retry.
     pause: Duration,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Scan {
     Routine,
+    /// By a wait. If that is cancelled, the scan is spare.
     AskedFor,
     /// It began before the last fact.
     Stale,
@@ -54,6 +58,7 @@ enum Scan {
 struct Scanned {
     number: u64,
     findings: Findings,
+    /// Until when a wait that began after this scan may still use it.
     spare_until: Option<Instant>,
 }
 
@@ -157,7 +162,7 @@ impl Drain {
         (pause, self.next_scan())
     }
 
-    /// Does nothing if a wait has had that scan begun sooner.
+    /// Makes scan `number` due, unless it has begun already for a wait.
     pub(super) fn retry(&mut self, number: u64) {
         if number == self.next_scan() {
             self.due.get_or_insert(Scan::Routine);

@@ -50,7 +50,7 @@ impl State {
         let adoption = self.adoption(number);
         adoption.imports -= 1;
         let spec = adoption.spec().clone();
-        self.report_on(number, outcome);
+        self.apply_and_log_failure(number, outcome);
         // It may have been removed meanwhile, and be wanted anew. Should that
         // be refused, inventory shows the new adoption as pending or failed.
         if was_imported && self.unwanted_at(&spec).is_none() {
@@ -65,12 +65,13 @@ impl State {
         event: Event,
     ) -> Result<Target, FactError> {
         let wanted = self.intent.as_ref().and_then(|i| i.disks.get(&id));
-        let unfinished = self.unfinished().rfind(|a| a.spec().id() == id);
-        let over = self.adoptions.values().rfind(|a| a.spec().id() == id);
-        let over = over.filter(|a| {
-            a.release().is_some() && (wanted.is_none() || !a.is_removed())
+        // An adoption that is over still gives the release, unless the disk has
+        // been managed or wanted anew since.
+        let current = self.current_adoption(id).filter(|a| {
+            let is_wanted_anew = wanted.is_some() && a.is_removed();
+            !a.is_over() || (a.release().is_some() && !is_wanted_anew)
         });
-        let number = match (unfinished.or(over), wanted) {
+        let number = match (current, wanted) {
             (Some(adoption), _) => adoption.number,
             (None, Some(spec)) => {
                 self.refuse_conflict(spec)?;
@@ -85,12 +86,12 @@ impl State {
         for earlier in Vec::from_iter(earlier.map(|a| a.number)) {
             self.apply(earlier, event.clone());
         }
-        self.report_on(number, event);
+        self.apply_and_log_failure(number, event);
         let release = self.adoptions[&number].release();
         Ok(release.expect("it has departed").target.clone())
     }
 
-    fn report_on(&mut self, number: u64, event: Event) {
+    fn apply_and_log_failure(&mut self, number: u64, event: Event) {
         let adoption = &self.adoptions[&number];
         let before = adoption.lifecycle.departure().map(|d| &d.pool);
         if let Event::Failed(reason) = &event
@@ -131,6 +132,7 @@ impl State {
         }
     }
 
+    /// The current generation, if it does not want this U.2.
     pub(super) fn unwanted_at(&self, spec: &DiskSpec) -> Option<Generation> {
         let intent = self.intent.as_ref().filter(|_| spec.is_u2())?;
         intent.wanting(spec).is_none().then_some(intent.generation)
@@ -147,7 +149,8 @@ impl State {
         {
             return last.number;
         }
-        // Or a disk that fails on every pass would fill the history.
+        // Earlier tries are forgotten, or a disk that fails on every pass would
+        // fill the history.
         self.adoptions.retain(|_, old| {
             let is_retried = *old.spec() == spec && !old.is_removed();
             !(is_retried && old.is_over() && !old.has_proofs())
@@ -158,8 +161,7 @@ impl State {
     /// Until a removed pool is exported, every pass finds it again. That is no
     /// news, unless the pool has been away since.
     fn stays_relinquished(&self, spec: &DiskSpec) -> bool {
-        let mut old = self.adoptions.values();
-        old.rfind(|old| old.spec().id() == spec.id()).is_some_and(|old| {
+        self.newest_first(spec.id()).next().is_some_and(|old| {
             matches!(
                 old.lifecycle,
                 Lifecycle::Relinquished(
@@ -172,6 +174,7 @@ impl State {
         })
     }
 
+    /// Fails if `spec` overlaps a different disk that is in use or wanted.
     pub(super) fn refuse_conflict(
         &self,
         spec: &DiskSpec,
@@ -288,8 +291,9 @@ impl State {
         self.effects.extend(notes);
     }
 
+    /// The number of the adoption that a fact about a dataset applies to.
     pub(super) fn latest_adoption(&self, id: DiskId) -> Result<u64, FactError> {
-        let latest = self.unfinished().rfind(|a| a.spec().id() == id);
+        let latest = self.newest_first(id).find(|a| !a.is_over());
         Ok(latest.ok_or(FactError::NotAdopted(id))?.number)
     }
 }

@@ -46,26 +46,20 @@ impl Intent {
 
 impl State {
     pub(super) fn check_intent(&self, new: &Intent) -> Result<(), IntentError> {
-        let requested = new.generation;
-        match &self.intent {
-            Some(old) if old == new => Ok(()),
-            Some(old) if old.generation == requested => {
-                Err(IntentError::Changed(requested))
-            }
-            Some(old) if old.generation > requested => {
-                Err(IntentError::Outdated {
-                    requested,
-                    current: old.generation,
-                })
-            }
-            _ => {
-                let in_use = self.unfinished().filter(|a| a.is_in_use());
-                let mut m2s = in_use.map(Adoption::spec).filter(|s| !s.is_u2());
-                let taken = m2s.find(|m2| new.disks.contains_key(&m2.id()));
-                taken
-                    .map_or(Ok(()), |m2| Err(IntentError::DuplicateId(m2.id())))
+        if let Some(old) = &self.intent {
+            let (requested, current) = (new.generation, old.generation);
+            if old == new {
+                return Ok(());
+            } else if requested == current {
+                return Err(IntentError::Changed(requested));
+            } else if requested < current {
+                return Err(IntentError::Outdated { requested, current });
             }
         }
+        let in_use = self.unfinished().filter(|a| a.is_in_use());
+        let mut m2s = in_use.map(Adoption::spec).filter(|s| !s.is_u2());
+        let taken = m2s.find(|m2| new.disks.contains_key(&m2.id()));
+        taken.map_or(Ok(()), |m2| Err(IntentError::DuplicateId(m2.id())))
     }
 
     /// Gives the release of each disk that left.
@@ -88,7 +82,7 @@ impl State {
         let leaving =
             wanted.chain(adopted).filter(|s| new.wanting(s).is_none());
         for spec in Vec::from_iter(leaving.cloned()) {
-            if self.needs_release(&spec, &new) {
+            if self.needs_adoption_to_release(&spec, &new) {
                 self.add_adoption(spec);
             }
         }
@@ -116,9 +110,10 @@ impl State {
     }
 
     /// A disk that leaves is audited even if it was never adopted, or was lost
-    /// and relinquished long ago, since something may be using its pool. An
-    /// impossible one is not: its pool or hardware is a disk's that stays.
-    fn needs_release(&self, spec: &DiskSpec, new: &Intent) -> bool {
+    /// and relinquished long ago, since something may be using its pool. It
+    /// then needs a new adoption to be released under, unless its pool or
+    /// hardware belongs to a disk that stays.
+    fn needs_adoption_to_release(&self, spec: &DiskSpec, new: &Intent) -> bool {
         let mut others = self.overlapping(spec).filter(|a| !a.is_removed());
         !others.any(|other| match other.spec() {
             same if same == spec => !other.is_relinquished(),
@@ -128,7 +123,7 @@ impl State {
     }
 
     /// The generation through which no removed disk is `outstanding`.
-    pub(super) fn through(
+    pub(super) fn done_through(
         &self,
         outstanding: fn(&Adoption) -> bool,
     ) -> Option<Generation> {

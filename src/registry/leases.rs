@@ -1,18 +1,19 @@
 //! Leases on several disks, as one value.
 
 use std::fmt;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use camino::Utf8Path;
 use tokio::sync::Notify;
 
 use super::Consumer;
-use super::consumer::{locate_name, locate_on};
-use crate::chain::{
-    Dataset, Lease, LeasedPath, ManagedDisk, Request, first_of,
-};
+use super::consumer::locate_on;
+use crate::chain::{Dataset, Lease, LeasedPath, ManagedDisk, Signal, first_of};
 use crate::count::Origin;
-use crate::names::{DatasetName, DiskRef, ErrorKind, Location, Result};
+use crate::io::Disk;
+use crate::names::{
+    DatasetName, DiskRef, ErrorKind, Location, PoolName, Result,
+};
 
 /// The leases of one job that spans disks, from [`Consumer::leases`].
 ///
@@ -100,9 +101,7 @@ impl Leases {
         let place = self.consumer.shared.mounts.locate(absolute.as_ref());
         async move {
             let place = place.await?;
-            let held = self.find(place.pool.into()).map(|l| l.disk.clone());
-            let disk = held.or_else(|| self.consumer.managed(place.pool));
-            let location = locate_on(disk, &place)?;
+            let location = locate_on(self.held_or_managed(place.pool), &place)?;
             self.disk_from(location.disk().into(), origin)?.path(&location)
         }
     }
@@ -115,9 +114,8 @@ impl Leases {
     /// snapshot's name is invalid here.
     #[track_caller]
     pub fn locate_dataset(&self, zfs_name: &str) -> Result<Dataset<'_>> {
-        let root = locate_name(zfs_name, |pool| {
-            let held = self.find(pool.into()).map(Lease::disk_id);
-            held.or_else(|| Some(self.consumer.managed(pool)?.spec.id()))
+        let root = Location::from_zfs_name(zfs_name, |pool| {
+            Some(self.held_or_managed(pool)?.spec.id())
         })?;
         if root.snapshot().is_some() {
             return Err(ErrorKind::InvalidName
@@ -153,15 +151,15 @@ impl Leases {
     /// Cancel-safe.
     pub async fn release_requested(&self) {
         loop {
-            let mut wakers: Vec<Request<'_>> =
+            let mut signals: Vec<Signal<'_>> =
                 vec![Box::pin(self.added.notified())];
             if self.is_release_requested() {
                 return;
             }
             for lease in self.iter() {
-                wakers.push(Box::pin(lease.release_requested()));
+                signals.push(Box::pin(lease.release_requested()));
             }
-            first_of(wakers).await;
+            first_of(signals).await;
         }
     }
 
@@ -177,6 +175,11 @@ impl Leases {
             Some(lease) => Ok(lease.disk()),
             None => Ok(self.add(self.consumer.lease_from(disk, origin)?)),
         }
+    }
+
+    fn held_or_managed(&self, pool: PoolName) -> Option<Arc<Disk>> {
+        let held = self.find(pool.into()).map(|lease| lease.disk.clone());
+        held.or_else(|| self.consumer.managed(pool))
     }
 
     fn find(&self, disk: DiskRef) -> Option<&Lease> {

@@ -72,7 +72,8 @@ pub(super) enum Event {
     Cleared,
     /// Nothing holds it, and the audit has passed.
     Drained(AuditReport),
-    /// A later audit found a process. This is for a copy of the adoption.
+    /// A later audit found a process. A relinquished adoption stays so, and this
+    /// is applied to a new one that starts as its copy.
     FoundInUse,
     Exported,
 }

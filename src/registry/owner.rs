@@ -272,9 +272,7 @@ impl Registry {
     #[must_use = "this finds a release, and does not start one"]
     pub fn release(&self, disk: DiskId) -> Option<Release> {
         let state = self.0.read();
-        let latest =
-            state.adoptions.values().rev().filter(|a| a.spec().id() == disk);
-        let drain = latest.filter_map(|adoption| adoption.release()).next()?;
+        let drain = state.newest_first(disk).find_map(|a| a.release())?;
         Some(self.release_of(&state, drain.target.clone()))
     }
 
@@ -287,12 +285,8 @@ impl Registry {
     ) -> Option<Withdrawal> {
         let state = self.0.read();
         let adoption = &state.adoptions[&state.latest_adoption(disk).ok()?];
-        let target =
-            adoption.drains.get(&Some(dataset.clone()))?.target.clone();
-        Some(Withdrawal {
-            handle: Handle::new(&self.0, target),
-            dataset: dataset.clone(),
-        })
+        let drain = adoption.drains.get(&Some(dataset.clone()))?;
+        Some(Withdrawal(Handle::new(&self.0, drain.target.clone())))
     }
 
     /// The state and holders of every disk.
@@ -320,32 +314,25 @@ impl Registry {
         // A cancelled open ends in the first round, and queues its file's
         // cleanup.
         for _ in 0..2 {
-            let disks = |s: &State| {
-                Vec::from_iter(
-                    s.unfinished().map(|a| (a.number, a.disk.clone())),
-                )
-            };
-            let disks = disks(&self.0.read());
-            let flushes =
-                disks.iter().map(|(number, disk)| (*number, disk.flush()));
+            let disks: Vec<_> = (self.0.read().unfinished())
+                .map(|adoption| (adoption.number, adoption.disk.clone()))
+                .collect();
+            let flushes = disks.iter().map(|(n, disk)| (*n, disk.flush()));
+            // All of them start before any is awaited.
             for (number, flush) in Vec::from_iter(flushes) {
                 // A failed write goes to its file's holder, and to the log.
-                let flush = async { _ = flush.await };
-                first_of(vec![Box::pin(flush), Box::pin(self.stuck(number))])
-                    .await;
+                let flush = Box::pin(async { _ = flush.await });
+                first_of(vec![flush, Box::pin(self.until_stuck(number))]).await;
             }
         }
     }
 
-    async fn stuck(&self, adoption: u64) {
+    async fn until_stuck(&self, adoption: u64) {
         let mut changes = self.0.changed.subscribe();
-        while !self
-            .0
-            .read()
-            .adoptions
-            .get(&adoption)
-            .is_some_and(|a| a.is_stuck())
-        {
+        let is_stuck = |state: &State| {
+            state.adoptions.get(&adoption).is_some_and(|a| a.is_stuck())
+        };
+        while !is_stuck(&self.0.read()) {
             changes.changed().await.expect("the registry has the sender");
         }
     }
@@ -373,10 +360,8 @@ impl Registry {
         dataset: DatasetName,
         lasting: bool,
     ) -> Result<Withdrawal, FactError> {
-        let target = self
-            .0
-            .update(|state| state.withdraw(disk, dataset.clone(), lasting))?;
-        Ok(Withdrawal { handle: Handle::new(&self.0, target), dataset })
+        let target = self.0.update(|s| s.withdraw(disk, dataset, lasting))?;
+        Ok(Withdrawal(Handle::new(&self.0, target)))
     }
 }
 

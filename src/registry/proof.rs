@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::drain::Target;
-use super::scans::{NotYet, Standard};
+use super::scans::{NoProof, Standard};
 use super::shared::Shared;
 use super::{Blockers, ReleaseError};
 use crate::audit::AuditReport;
@@ -27,11 +27,19 @@ pub(super) struct Proof {
     pub(super) audit: AuditReport,
 }
 
-/// One request for a proof, which may be awaited in stages.
-struct Wait<'a> {
+/// One call's wait for a proof. It can be resumed after a timeout, and then
+/// still accepts the scan that it asked for.
+struct Request<'a> {
     handle: &'a Handle,
     standard: Standard,
     first_scan: Option<u64>,
+}
+
+/// What a request does when anything but its own scan is in the way.
+#[derive(Clone, Copy, PartialEq)]
+enum IfBlocked {
+    Wait,
+    GiveUp,
 }
 
 impl Handle {
@@ -43,76 +51,67 @@ impl Handle {
         self.shared.read().blockers(&self.target)
     }
 
-    pub(super) fn is_exported(&self) -> bool {
-        self.shared.read().is_exported(&self.target)
-    }
-
     pub(super) fn fence(&self) {
         self.shared.update(|state| state.fence(&self.target));
     }
 
     pub(super) async fn proof(&self) -> Result<Proof, ReleaseError> {
-        self.wait(Standard::Passed).until_proved().await
+        self.request(Standard::Passed).run(IfBlocked::Wait).await
     }
 
     pub(super) async fn proof_within(
         &self,
         limit: Duration,
     ) -> Result<Proof, ReleaseError> {
-        let mut wait = self.wait(Standard::Passed);
-        if let Ok(outcome) = timeout(limit, wait.until_proved()).await {
+        let mut request = self.request(Standard::Passed);
+        if let Ok(outcome) = timeout(limit, request.run(IfBlocked::Wait)).await
+        {
             return outcome;
         }
-        let outcome = timeout(SCAN_GRACE, wait.until_blocked()).await;
+        let outcome = timeout(SCAN_GRACE, request.run(IfBlocked::GiveUp)).await;
         outcome.unwrap_or_else(|_| Err(ReleaseError::TimedOut(self.blockers())))
     }
 
     /// Stands in for a proof when the audit names nobody, but cannot finish.
     pub(super) async fn unaudited(&self) -> Result<Proof, ReleaseError> {
-        self.wait(Standard::NoHolderNamed).until_blocked().await
+        self.request(Standard::NoHolderNamed).run(IfBlocked::GiveUp).await
     }
 
-    fn wait(&self, standard: Standard) -> Wait<'_> {
-        Wait { handle: self, standard, first_scan: None }
+    fn request(&self, standard: Standard) -> Request<'_> {
+        Request { handle: self, standard, first_scan: None }
     }
 }
 
-impl Wait<'_> {
-    async fn until_proved(&mut self) -> Result<Proof, ReleaseError> {
-        self.run(false).await
-    }
-
-    async fn until_blocked(&mut self) -> Result<Proof, ReleaseError> {
-        self.run(true).await
-    }
-
-    async fn run(&mut self, gives_up: bool) -> Result<Proof, ReleaseError> {
-        let Handle { shared, target } = self.handle;
+impl Request<'_> {
+    async fn run(
+        &mut self,
+        if_blocked: IfBlocked,
+    ) -> Result<Proof, ReleaseError> {
+        let Self { handle, standard, ref mut first_scan } = *self;
+        let Handle { shared, target } = handle;
         let mut changes = shared.changed.subscribe();
-        // A paused clock waits for our scan, even behind one that it does not.
+        // A paused clock stands still until our scan ends, even while that is
+        // queued behind a scan that does not hold the clock.
         let mut clock = None;
         loop {
             let outcome = shared.update_quietly(|state| {
-                match state.try_prove(
-                    target,
-                    self.standard,
-                    &mut self.first_scan,
-                ) {
-                    Err(NotYet::Blocked) if gives_up => {
-                        Ok(Err(ReleaseError::TimedOut(state.blockers(target))))
+                match state.try_prove(target, standard, first_scan) {
+                    Err(NoProof::Blocked)
+                        if if_blocked == IfBlocked::GiveUp =>
+                    {
+                        let blockers = state.blockers(target);
+                        Err(NoProof::Failed(ReleaseError::TimedOut(blockers)))
                     }
                     outcome => outcome,
                 }
             });
             clock = match outcome {
                 Ok(audit) => {
-                    return Ok(Proof {
-                        audit: audit?,
-                        handle: self.handle.clone(),
-                    });
+                    return Ok(Proof { handle: handle.clone(), audit });
                 }
-                Err(NotYet::Scanning) => clock.or_else(ClockHold::take),
-                Err(NotYet::Blocked) => None,
+                Err(NoProof::Failed(error)) => return Err(error),
+                Err(NoProof::Scanning) => clock.or_else(ClockHold::take),
+                Err(NoProof::Blocked) => None,
             };
             changes.changed().await.expect("`shared` has the sender");
         }

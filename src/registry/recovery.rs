@@ -6,7 +6,7 @@ use std::sync::Arc;
 use camino::Utf8Path;
 
 use super::Consumer;
-use super::consumer::{locate_name, locate_on};
+use super::consumer::locate_on;
 use super::shared::{Effect, Shared};
 use crate::chain::{Claim, Pathless, PendingClaim};
 use crate::count::Voucher;
@@ -53,10 +53,8 @@ impl Recovery {
         root: &Location,
         volumes: &[Location],
     ) -> Result<Claim> {
-        Ok(self
-            .take(consumer, key.as_ref(), root, volumes)?
-            .with_path()
-            .begin())
+        let claim = self.take(consumer, key.as_ref(), root, volumes)?;
+        Ok(claim.with_path().begin())
     }
 
     /// Like [`claim`](Self::claim), for a survivor that has only volumes.
@@ -94,7 +92,7 @@ impl Recovery {
     ///
     /// As for `Consumer::locate_dataset`.
     pub fn locate_dataset(&self, zfs_name: &str) -> Result<Location> {
-        locate_name(zfs_name, |pool| {
+        Location::from_zfs_name(zfs_name, |pool| {
             let state = self.0.read();
             let adopted = state.neighbour(pool).map(|disk| disk.spec.id());
             adopted.or_else(|| state.spec(pool.into()).map(DiskSpec::id))
@@ -121,19 +119,17 @@ impl Recovery {
     ) -> Result<PendingClaim<Pathless>> {
         let (voucher, origin) = (Voucher::Recovery, consumer.origin());
         let disk = self.disk_for(first)?;
-        let claim =
-            PendingClaim::take(&disk, voucher, origin.clone(), key, first);
-        others.iter().try_fold(claim?, |claim, other| {
-            claim.with_part(
-                &*self.disk_for(other)?,
-                voucher,
-                origin.clone(),
-                other,
-            )
-        })
+        let mut claim =
+            PendingClaim::take(&disk, voucher, origin.clone(), key, first)?;
+        for other in others {
+            let disk = self.disk_for(other)?;
+            claim = claim.with_part(&disk, voucher, origin.clone(), other)?;
+        }
+        Ok(claim)
     }
 
-    /// A wanted disk may be missing, or not yet adopted, while its zones run.
+    /// The disk to claim on. A wanted one may be missing, or not yet adopted,
+    /// while its zones run, so this starts an adoption if there is none.
     fn disk_for(&self, location: &Location) -> Result<Arc<Disk>> {
         self.0.update(|state| {
             if let Some(spec) = state.spec(location.disk().into())

@@ -129,12 +129,7 @@ impl Release {
         export: impl AsyncFnOnce(PoolName) -> Result<(), E>,
     ) -> Result<Result<(), E>, ReleaseError> {
         let proof = self.handle.unaudited().await?;
-        if !self.handle.is_exported()
-            && let Err(error) = export(self.pool()).await
-        {
-            return Ok(Err(error));
-        }
-        confirm_export(proof).await.map(Ok)
+        spend(&proof, async { export(self.pool()).await }).await
     }
 
     /// Cuts off the holders that have not let go, without their help.
@@ -192,21 +187,25 @@ impl Relinquished {
         self,
         export: impl AsyncFnOnce(&Self) -> Result<(), E>,
     ) -> Result<Result<(), E>, ReleaseError> {
-        if !self.proof.handle.is_exported()
-            && let Err(error) = export(&self).await
-        {
-            return Ok(Err(error));
-        }
-        confirm_export(self.proof).await.map(Ok)
+        spend(&self.proof, async { export(&self).await }).await
     }
 }
 
-async fn confirm_export(proof: Proof) -> Result<(), ReleaseError> {
+/// Runs `export` unless the pool is exported already, and records the export if
+/// the mount table agrees.
+async fn spend<E>(
+    proof: &Proof,
+    export: impl Future<Output = Result<(), E>>,
+) -> Result<Result<(), E>, ReleaseError> {
     let Handle { shared, target } = &proof.handle;
+    let is_exported = shared.read().is_exported(target);
+    if !is_exported && let Err(error) = export.await {
+        return Ok(Err(error));
+    }
     match shared.mounts.is_pool_mounted(target.pool).await {
         Ok(false) => {
             shared.update(|state| state.record_export(target.pool));
-            Ok(())
+            Ok(Ok(()))
         }
         Ok(true) => Err(ReleaseError::StillMounted(target.pool)),
         Err(error) => Err(ReleaseError::MountTable(error.to_string())),

@@ -22,12 +22,14 @@ pub(super) enum Standard {
     NoHolderNamed,
 }
 
-/// Why a wait has no proof yet.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum NotYet {
+/// Why a wait has no proof.
+pub(super) enum NoProof {
+    /// Something still delays it.
     Blocked,
     /// Only the scan that the wait asked for is outstanding.
     Scanning,
+    /// The wait is over.
+    Failed(ReleaseError),
 }
 
 impl State {
@@ -57,46 +59,55 @@ impl State {
         latest.is_some_and(|adoption| adoption.is_exported())
     }
 
-    /// Counts a proof, if one can be given. `first_scan` is the wait's own, and
-    /// remembers when it began.
+    /// Counts a proof, if one can be given. The wait keeps `first_scan` between
+    /// tries: it is the number of the first scan to begin after the wait did.
     pub(super) fn try_prove(
         &mut self,
         target: &Target,
         standard: Standard,
         first_scan: &mut Option<u64>,
-    ) -> Result<Result<AuditReport, ReleaseError>, NotYet> {
+    ) -> Result<AuditReport, NoProof> {
         let Some(drain) = self.drain(target) else {
-            return Ok(Err(match self.spec(target.disk.into()) {
+            return Err(NoProof::Failed(match self.spec(target.disk.into()) {
                 Some(_) => ReleaseError::BackInUse,
                 None => ReleaseError::Forgotten,
             }));
         };
         let first = *first_scan.get_or_insert(drain.next_scan());
         if !self.is_ready(target) || self.is_importing(target) {
-            return Err(NotYet::Blocked);
+            return Err(NoProof::Blocked);
         }
         let report = if self.is_exported(target) {
             AuditReport::Exported
         } else {
-            let findings = self.ask(target, first).ok_or(NotYet::Scanning)?;
+            let findings =
+                self.findings_since(target, first).ok_or(NoProof::Scanning)?;
             let is_enough = match standard {
                 Standard::Passed => findings.is_pass(),
                 Standard::NoHolderNamed => findings.holders.is_empty(),
             };
-            is_enough.then(|| self.report(findings)).ok_or(NotYet::Blocked)?
+            if !is_enough {
+                return Err(NoProof::Blocked);
+            }
+            self.audit_report(findings)
         };
         self.drain_mut(target).expect("it is ready").add_proof();
-        Ok(Ok(report))
+        Ok(report)
     }
 
-    fn ask(&mut self, target: &Target, first: u64) -> Option<Findings> {
+    /// What scan `first` or a later one found, starting one if need be.
+    fn findings_since(
+        &mut self,
+        target: &Target,
+        first: u64,
+    ) -> Option<Findings> {
         self.drain_mut(target)?.ask(first);
-        // With the audit off, this scan is over at once.
+        // With the audit off, this scan is over at once, so ask again after it.
         self.scan_if_due(target);
         self.drain_mut(target)?.ask(first).cloned()
     }
 
-    fn report(&self, findings: Findings) -> AuditReport {
+    fn audit_report(&self, findings: Findings) -> AuditReport {
         match self.is_audit_off {
             true => AuditReport::Skipped,
             false => AuditReport::Passed { uninspected: findings.uninspected },
@@ -111,7 +122,7 @@ impl State {
         {
             drain.begin_scan();
             match self.is_audit_off {
-                true => self.record(target, Findings::default()),
+                true => self.record_scan(target, Findings::default()),
                 false => self.effects.push(Effect::Scan(target.clone())),
             }
         }
@@ -119,11 +130,11 @@ impl State {
 
     pub(super) fn end_scan(&mut self, target: &Target, findings: Findings) {
         self.effects.push(Effect::WakeWaits);
-        self.record(target, findings);
+        self.record_scan(target, findings);
         self.scan_if_due(target);
     }
 
-    fn record(&mut self, target: &Target, findings: Findings) {
+    fn record_scan(&mut self, target: &Target, findings: Findings) {
         let Some(drain) = self.drain_mut(target) else { return };
         let is_news = drain.findings().is_none_or(|last| {
             (&last.holders, &last.unanswered, &last.error)
@@ -134,36 +145,37 @@ impl State {
             return;
         }
         if !findings.is_pass() {
-            self.record_failure(target, &findings, is_news);
+            self.record_failed_scan(target, &findings, is_news);
         } else if target.dataset.is_none() {
-            self.apply(target.adoption, Event::Drained(self.report(findings)));
+            let report = self.audit_report(findings);
+            self.apply(target.adoption, Event::Drained(report));
         } else if is_news {
             let log = self.log_for(target).new(o!("took" => took));
             self.effects.push(Effect::Info(log, "dataset is withdrawn"));
         }
     }
 
-    fn record_failure(
+    fn record_failed_scan(
         &mut self,
         target: &Target,
         findings: &Findings,
         is_news: bool,
     ) {
         let log = self.log_for(target);
-        let holders = findings.holders.iter().map(|holder| {
-            (
-                log.new(o!("holder" => holder.to_string())),
-                "the audit found a holder",
-            )
-        });
-        let unanswered = findings.unanswered.iter().map(|what| {
-            (log.new(o!("from" => what.to_string())), "the audit had no answer")
-        });
-        let error = findings.error.iter().map(|error| {
-            (log.new(o!("error" => format!("{error:?}"))), "the audit failed")
-        });
-        let notes = holders.chain(unanswered).chain(error).filter(|_| is_news);
-        self.effects.extend(notes.map(|(log, text)| Effect::Warn(log, text)));
+        let mut warn = |message, key: &'static str, value: String| {
+            self.effects.push(Effect::Warn(log.new(o!(key => value)), message));
+        };
+        if is_news {
+            for holder in &findings.holders {
+                warn("the audit found a holder", "holder", holder.to_string());
+            }
+            for what in &findings.unanswered {
+                warn("the audit had no answer", "from", what.to_string());
+            }
+            if let Some(error) = &findings.error {
+                warn("the audit failed", "error", format!("{error:?}"));
+            }
+        }
 
         let old = &self.adoptions[&target.adoption];
         if old.is_relinquished()
@@ -181,15 +193,14 @@ impl State {
             if let Some(drain) = self.adoption(number).drains.get_mut(&None) {
                 drain.begin_scan();
                 let target = drain.target.clone();
-                self.record(&target, findings.clone());
+                self.record_scan(&target, findings.clone());
             }
         } else if let Some(drain) = self.drain_mut(target) {
             let ((pause, number), target) = (drain.back_off(), target.clone());
             let retry = move |state: &mut Self| {
-                state
-                    .drain_mut(&target)
-                    .into_iter()
-                    .for_each(|d| d.retry(number));
+                if let Some(drain) = state.drain_mut(&target) {
+                    drain.retry(number);
+                }
                 state.scan_if_due(&target);
             };
             self.effects.push(Effect::After(pause, Box::new(retry)));

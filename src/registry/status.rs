@@ -9,6 +9,7 @@ use super::state::State;
 use super::{
     Blockers, DiskState, DiskStatus, Inventory, Wait, WithdrawalStatus,
 };
+use crate::audit::Findings;
 use crate::names::{DiskId, DiskRef, DiskSpec, ErrorKind};
 
 /// The record that speaks for an id.
@@ -21,16 +22,14 @@ enum Current<'a> {
 impl State {
     pub(super) fn inventory(&self) -> Inventory {
         let ids: BTreeSet<_> = self.known_disks().map(DiskSpec::id).collect();
-        let exported_through = self.through(Adoption::awaits_export);
+        let disks = ids.into_iter().filter_map(|id| self.disk_status(id));
+        let exported_through = self.done_through(Adoption::awaits_export);
         Inventory {
             generation: self.intent.as_ref().map(|intent| intent.generation),
-            relinquished_through: self.through(|adoption| !adoption.is_over()),
+            relinquished_through: self.done_through(|a| !a.is_over()),
             exported_through: exported_through.min(self.export_limit),
             recovery_finished: self.recovered,
-            disks: ids
-                .into_iter()
-                .filter_map(|id| self.disk_status(id))
-                .collect(),
+            disks: disks.collect(),
         }
     }
 
@@ -64,10 +63,21 @@ impl State {
         }
     }
 
+    pub(super) fn newest_first(
+        &self,
+        id: DiskId,
+    ) -> impl Iterator<Item = &Adoption> {
+        self.adoptions.values().rev().filter(move |a| a.spec().id() == id)
+    }
+
+    /// The disk's newest adoption that is not over, or else its newest.
+    pub(super) fn current_adoption(&self, id: DiskId) -> Option<&Adoption> {
+        let unfinished = self.newest_first(id).find(|a| !a.is_over());
+        unfinished.or_else(|| self.newest_first(id).next())
+    }
+
     fn current(&self, id: DiskId) -> Option<Current<'_>> {
-        let has_id = |adoption: &&Adoption| adoption.spec().id() == id;
-        let latest = self.unfinished().rfind(has_id);
-        let latest = latest.or_else(|| self.adoptions.values().rfind(has_id));
+        let latest = self.current_adoption(id);
         match self.intent.as_ref().and_then(|intent| intent.disks.get(&id)) {
             Some(spec)
                 if latest
@@ -177,20 +187,17 @@ impl State {
         for rival in rivals {
             blockers.waiting_for.push(earlier_adoption(rival.spec()));
             blockers.holders.extend(rival.disk.gate.holders(None));
-            rival
-                .release()
-                .into_iter()
-                .for_each(|d| self.add_audit(blockers, d));
+            if let Some(drain) = rival.release() {
+                self.add_audit(blockers, drain);
+            }
         }
     }
 
     fn add_proofs(&self, blockers: &mut Blockers, spec: &DiskSpec) {
-        let proved = self.overlapping(spec).filter(|old| old.has_proofs());
-        blockers.waiting_for.extend(
-            proved
-                .map(Adoption::spec)
-                .map(|old| Wait::Proof { disk: old.id(), pool: old.pool() }),
-        );
+        for old in self.overlapping(spec).filter(|old| old.has_proofs()) {
+            let (disk, pool) = (old.spec().id(), old.spec().pool());
+            blockers.waiting_for.push(Wait::Proof { disk, pool });
+        }
     }
 
     fn add_audit(&self, blockers: &mut Blockers, drain: &Drain) {
@@ -200,15 +207,16 @@ impl State {
             return;
         }
         let findings = drain.findings().cloned().unwrap_or_default();
-        let unanswered = findings
-            .unanswered
-            .into_iter()
-            .map(|from| Wait::Unanswered { from });
-        let error = findings.error.map(|error| Wait::AuditFailed { error });
-        let waits: Vec<_> = unanswered.chain(error).collect();
-        blockers.holders.extend(findings.holders);
-        blockers.waiting_for.extend(waits.is_empty().then_some(Wait::Audit));
-        blockers.waiting_for.extend(waits);
+        let Findings { holders, unanswered, error, .. } = findings;
+        blockers.holders.extend(holders);
+        let waits = &mut blockers.waiting_for;
+        if unanswered.is_empty() && error.is_none() {
+            waits.push(Wait::Audit);
+        }
+        waits.extend(
+            unanswered.into_iter().map(|from| Wait::Unanswered { from }),
+        );
+        waits.extend(error.map(|error| Wait::AuditFailed { error }));
     }
 }
 
@@ -222,25 +230,15 @@ impl Adoption {
             Releasing(Departure { cause, since, .. }) if self.is_stuck() => {
                 DiskState::Stuck { cause, since }
             }
-            Releasing(Departure {
-                pool: Presence::Failed(reason),
-                removed: false,
-                ..
-            })
-            | Relinquished(
-                Departure {
-                    pool: Presence::Failed(reason),
-                    removed: false,
-                    ..
-                },
-                ..,
-            ) => DiskState::Failed { reason },
+            Releasing(ref departure) | Relinquished(ref departure, ..)
+                if let Presence::Failed(reason) = &departure.pool
+                    && !departure.removed =>
+            {
+                DiskState::Failed { reason: reason.clone() }
+            }
             Releasing(Departure { cause, since, fence, .. }) => {
-                DiskState::Releasing {
-                    cause,
-                    since,
-                    fenced: fence != Fence::None,
-                }
+                let fenced = fence != Fence::None;
+                DiskState::Releasing { cause, since, fenced }
             }
             Relinquished(Departure { cause, .. }, since, audit) => {
                 DiskState::Relinquished { cause, since, audit }

@@ -35,11 +35,8 @@ impl fmt::Display for DiskStatus {
             DiskState::Pending | DiskState::Importing | DiskState::Managed => {}
             DiskState::Failed { reason } => write!(f, ": {reason:?}")?,
             DiskState::Stuck { cause, since } => {
-                write!(
-                    f,
-                    " in system calls, releasing for {} ({cause})",
-                    age(since)
-                )?;
+                let age = age(since);
+                write!(f, " in system calls, releasing for {age} ({cause})")?;
             }
             DiskState::Exported { cause, since } => {
                 write!(f, " {} ago ({cause})", age(since))?;

@@ -1,5 +1,6 @@
 //! Watching the registry change.
 
+use std::fmt;
 use std::sync::Arc;
 
 use tokio::sync::watch;
@@ -21,7 +22,7 @@ use crate::names::{DatasetName, DiskId};
 /// # }
 /// ```
 pub struct DiskWatch {
-    changes: Changes,
+    changes: InventoryWatch,
     dataset: DatasetName,
     /// With a number for each opening, so that a disk that left and came back is a
     /// change.
@@ -43,31 +44,15 @@ pub struct DiskWatch {
 /// }
 /// # }
 /// ```
-pub struct InventoryWatch(Changes);
-
-struct Changes {
+pub struct InventoryWatch {
     shared: Arc<Shared>,
-    receiver: watch::Receiver<u64>,
+    news: watch::Receiver<u64>,
     seen: u64,
-}
-
-impl Changes {
-    fn from_now(shared: &Arc<Shared>) -> Self {
-        let receiver = shared.changed.subscribe();
-        let seen = *receiver.borrow();
-        Self { shared: shared.clone(), receiver, seen }
-    }
-
-    async fn next(&mut self) {
-        let seen = self.seen;
-        let news = self.receiver.wait_for(|news| *news != seen).await;
-        self.seen = *news.expect("`shared` has the sender");
-    }
 }
 
 impl DiskWatch {
     pub(super) fn new(shared: &Arc<Shared>, dataset: DatasetName) -> Self {
-        let changes = Changes::from_now(shared);
+        let changes = InventoryWatch::new(shared);
         let mut watch = Self { changes, dataset, seen: Vec::new() };
         watch.seen = watch.current();
         watch
@@ -103,7 +88,9 @@ impl DiskWatch {
 
 impl InventoryWatch {
     pub(super) fn new(shared: &Arc<Shared>) -> Self {
-        Self(Changes::from_now(shared))
+        let news = shared.changed.subscribe();
+        let seen = *news.borrow();
+        Self { shared: shared.clone(), news, seen }
     }
 
     /// Returns the inventory after the owner's next call, the next change of
@@ -113,19 +100,24 @@ impl InventoryWatch {
     ///
     /// Cancel-safe.
     pub async fn changed(&mut self) -> Inventory {
-        self.0.next().await;
-        self.0.shared.read().inventory()
+        self.next().await;
+        self.shared.read().inventory()
+    }
+
+    async fn next(&mut self) {
+        let news = self.news.wait_for(|news| *news != self.seen).await;
+        self.seen = *news.expect("`shared` has the sender");
     }
 }
 
-impl std::fmt::Debug for DiskWatch {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Debug for DiskWatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "DiskWatch({})", self.dataset)
     }
 }
 
-impl std::fmt::Debug for InventoryWatch {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Debug for InventoryWatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("InventoryWatch").finish_non_exhaustive()
     }
 }

@@ -24,10 +24,7 @@ use crate::names::{DatasetName, DiskId, Location};
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Withdrawal {
-    pub(super) handle: Handle,
-    pub(super) dataset: DatasetName,
-}
+pub struct Withdrawal(pub(super) Handle);
 
 /// Proof that a dataset was let go. While it exists, the dataset stays
 /// withdrawn. [`Registry::destroy_dataset`](crate::Registry::destroy_dataset)
@@ -41,10 +38,7 @@ pub struct Withdrawal {
 /// }
 /// ```
 #[must_use = "a proof keeps its dataset out of use only while it exists"]
-pub struct Withdrawn {
-    proof: Proof,
-    dataset: DatasetName,
-}
+pub struct Withdrawn(Proof);
 
 /// Ends a call of `destroy_dataset`, however that call ends.
 pub(super) struct Destroying {
@@ -56,7 +50,7 @@ impl Withdrawal {
     /// Like [`Release::blockers`](crate::Release::blockers). A lease counts
     /// only while it has a file or an operation in the dataset.
     pub fn blockers(&self) -> Blockers {
-        self.handle.blockers()
+        self.0.blockers()
     }
 
     /// Like [`Release::relinquished`](crate::Release::relinquished).
@@ -65,8 +59,7 @@ impl Withdrawal {
     ///
     /// If the dataset is no longer withdrawn.
     pub async fn withdrawn(&self) -> Result<Withdrawn, ReleaseError> {
-        let proof = self.handle.proof().await?;
-        Ok(Withdrawn { proof, dataset: self.dataset.clone() })
+        self.0.proof().await.map(Withdrawn)
     }
 
     /// Like [`Release::relinquished_within`](crate::Release::relinquished_within).
@@ -78,50 +71,53 @@ impl Withdrawal {
         &self,
         timeout: Duration,
     ) -> Result<Withdrawn, ReleaseError> {
-        let proof = self.handle.proof_within(timeout).await?;
-        Ok(Withdrawn { proof, dataset: self.dataset.clone() })
+        self.0.proof_within(timeout).await.map(Withdrawn)
     }
 
     /// Like [`Release::fence`](crate::Release::fence), for the files in the
     /// dataset. Leases go on.
     pub fn fence(&self) {
-        self.handle.fence();
+        self.0.fence();
     }
 }
 
 impl Withdrawn {
     /// The disk.
     pub fn disk_id(&self) -> DiskId {
-        self.proof.handle.target.disk
+        self.0.handle.target.disk
     }
 
     /// The dataset.
     pub fn dataset(&self) -> &DatasetName {
-        &self.dataset
+        dataset_of(&self.0.handle)
     }
 
     /// The name that `zfs` knows the dataset by.
     pub fn zfs_name(&self) -> String {
-        let pool = self.proof.handle.target.pool;
-        Location::new(self.disk_id(), pool, self.dataset.clone()).zfs_name()
+        let pool = self.0.handle.target.pool;
+        Location::new(self.disk_id(), pool, self.dataset().clone()).zfs_name()
     }
 
     /// What the audit could see.
     pub fn audit(&self) -> &AuditReport {
-        &self.proof.audit
+        &self.0.audit
     }
+}
+
+fn dataset_of(handle: &Handle) -> &DatasetName {
+    handle.target.dataset.as_ref().expect("a withdrawal is of a dataset")
 }
 
 impl Drop for Destroying {
     fn drop(&mut self) {
-        let Handle { shared, target } = &self.withdrawal.handle;
+        let Handle { shared, target } = &self.withdrawal.0;
         shared.update(|state| state.end_destroy(target, self.destroyed));
     }
 }
 
 impl fmt::Debug for Withdrawal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Withdrawal({})", self.dataset)
+        write!(f, "Withdrawal({})", dataset_of(&self.0))
     }
 }
 

@@ -267,6 +267,7 @@ impl TestPools {
         if *is_mounted == mounted {
             return Ok(());
         }
+        // Comparing lengths first is only for speed, with many datasets.
         let is_in_the_way = |point: &Path| {
             point.as_os_str().len() >= mount_point.as_str().len()
                 && point.starts_with(&*mount_point)
