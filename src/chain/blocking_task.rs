@@ -11,12 +11,13 @@ use tokio::sync::oneshot;
 use super::Lease;
 use crate::io::Disk;
 use crate::names::{Error, ErrorKind, Result};
+use crate::threads::LateExitDelay;
 
 /// The result of a closure given to a `spawn_blocking` method.
 ///
 /// The closure starts without being awaited, and holds a lease of its own until
 /// it returns. Dropping this leaves it running, and discards what it returns.
-/// As with a thread, the runtime's end does not wait for it.
+/// As with tokio's `spawn_blocking`, the runtime's end waits for it.
 ///
 /// Each closure has a thread to itself, so one that parks delays nothing else.
 ///
@@ -57,11 +58,13 @@ impl<T: Send + 'static> BlockingTask<T> {
         let (sender, receiver) = oneshot::channel();
         // As in tokio's `spawn_blocking`, the closure can reach the runtime.
         let runtime = Handle::try_current().ok();
+        let delay = runtime.as_ref().map(LateExitDelay::take);
         disk.closures.submit(move || {
             let _context = runtime.as_ref().map(Handle::enter);
             let result = catch_unwind(AssertUnwindSafe(work));
             drop(slot);
             _ = sender.send(result);
+            drop(delay);
         });
         Self(Ok(receiver))
     }

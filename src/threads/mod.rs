@@ -4,9 +4,11 @@
 
 mod clock;
 mod exit;
+mod late_exit;
 mod pool;
 pub(crate) mod timer;
 
 pub(crate) use clock::ClockHold;
 pub(crate) use exit::{ExitDelay, delaying_exit};
+pub(crate) use late_exit::LateExitDelay;
 pub(crate) use pool::{Pool, Task};

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::future::pending;
+use std::sync::mpsc;
 use std::time::Duration;
 
 use disk_lease::ReleaseError;
@@ -105,6 +106,52 @@ fn the_end_of_a_runtime_waits_for_a_slow_disk() -> TestResult {
         assert_eq!(rig.real("file"), "accepted");
     }
     Ok(())
+}
+
+#[test]
+fn the_end_of_a_runtime_waits_for_closures_once_its_tasks_are_dropped() {
+    let rig = block_on(Rig::new());
+    let lease = rig.lease("test");
+    for (round, runtime) in runtimes().take(8).enumerate() {
+        let (client, has_left) = mpsc::channel::<()>();
+        let (started, has_started) = mpsc::channel();
+        let file = rig.dir.join(round.to_string());
+        let work = move || {
+            started.send(()).unwrap();
+            has_left.recv().unwrap_err();
+            std::thread::sleep(Duration::from_millis(20));
+            fs::write(file, "finished").unwrap();
+        };
+        runtime.block_on(async {
+            match round {
+                // The controls.
+                0 | 1 => drop(tokio::task::spawn_blocking(work)),
+                _ => drop(path(&lease, "").spawn_blocking(|_| work())),
+            }
+            tokio::spawn(async move {
+                let _client = client;
+                pending::<()>().await;
+            });
+        });
+        has_started.recv().unwrap();
+        drop(runtime);
+        assert_eq!(rig.real(&round.to_string()), "finished");
+    }
+}
+
+#[test]
+fn a_runtime_that_is_told_not_to_wait_leaves_a_parked_closure() {
+    let rig = block_on(Rig::new());
+    let lease = rig.lease("test");
+    for runtime in runtimes().take(2) {
+        let (wake, parked) = mpsc::channel();
+        let context = runtime.enter();
+        let task = path(&lease, "").spawn_blocking(move |_| parked.recv());
+        drop(context);
+        runtime.shutdown_background();
+        wake.send(7).unwrap();
+        assert_eq!(block_on(task).unwrap(), Ok(7));
+    }
 }
 
 #[test]
