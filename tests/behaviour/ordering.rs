@@ -133,3 +133,15 @@ async fn the_owner_can_await_all_accepted_work() -> TestResult {
     assert_eq!(rig.holders(), ["test: lease, file kept"]);
     Ok(())
 }
+
+#[tokio::test]
+async fn accepted_bytes_arrive_with_no_further_call() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let mut file = path(&lease, "file").create().await?;
+    for written in ["x", "xx", "xxx"] {
+        file.write_all(b"x").await?;
+        until(|| rig.real("file") == written).await;
+    }
+    Ok(())
+}

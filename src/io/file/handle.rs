@@ -189,7 +189,7 @@ impl FileHandle {
     }
 
     pub(crate) fn poll_flush(&self, cx: &Context<'_>) -> Poll<Result<()>> {
-        ready!(self.file.queue.poll_written(cx));
+        ready!(self.file.poll_written(cx));
         Poll::Ready(self.check("flush"))
     }
 

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use super::{FileJob, OpenFile};
 use crate::io::sched::Turn;
@@ -19,6 +20,9 @@ const MAX_BATCH: usize = 256 * 1024;
 const MAX_APPEND: usize = 2 * 1024 * 1024;
 /// Scattered writes make small batches, each of which costs a job.
 const MAX_BATCHES: usize = 64;
+/// How long a batch that nobody waits for is given to grow. A disk that keeps up
+/// with its writer would otherwise be woken for each write.
+const LINGER: Duration = Duration::from_micros(500);
 
 #[derive(Default)]
 pub(super) struct WriteQueue(Mutex<State>);
@@ -45,19 +49,28 @@ impl WriteQueue {
         self.0.lock().unwrap().unwritten > 0
     }
 
-    /// Ready once each accepted byte is written, or has failed.
-    pub(super) fn poll_written(&self, cx: &Context<'_>) -> Poll<()> {
-        let mut state = self.0.lock().unwrap();
-        if state.unwritten > 0 {
-            state.waker = Some(cx.waker().clone());
-            return Poll::Pending;
-        }
-        state.spare = Vec::new();
-        Poll::Ready(())
+    /// Whether the next batch can grow, and no caller is waiting for it.
+    fn is_filling(&self) -> bool {
+        let state = self.0.lock().unwrap();
+        let next = state.waiting.front();
+        state.waker.is_none() && next.is_some_and(|b| b.bytes.len() < MAX_BATCH)
     }
 }
 
 impl OpenFile {
+    /// Ready once each accepted byte is written, or has failed.
+    pub(super) fn poll_written(&self, cx: &Context<'_>) -> Poll<()> {
+        let mut state = self.queue.0.lock().unwrap();
+        if state.unwritten == 0 {
+            state.spare = Vec::new();
+            return Poll::Ready(());
+        }
+        state.waker = Some(cx.waker().clone());
+        drop(state);
+        self.disk.turns.hurry();
+        Poll::Pending
+    }
+
     /// Takes the first of `len` bytes, and sees that they get written.
     pub(super) fn poll_accept(
         self: &Arc<Self>,
@@ -94,7 +107,10 @@ impl OpenFile {
         if !extends {
             drop(guard);
             let file = self.clone();
-            let write = move |_: &Turn<'_>| _ = file.write_next_batch();
+            let write = move |turn: &Turn<'_>| {
+                turn.linger(LINGER, || file.queue.is_filling());
+                file.write_next_batch();
+            };
             self.disk.turns.submit(self.order(FileJob::Change), write);
             guard = self.queue.0.lock().unwrap();
         }

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{replace, take};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Key, Order};
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
@@ -15,11 +16,14 @@ use crate::sync::{Condvar, Mutex, MutexGuard};
 use crate::threads::{ClockHold, ExitDelay, Pool, Task, delaying_exit};
 
 const MAX_THREADS: usize = 16;
+/// Lingering must not keep other work from a thread.
+const MAX_LINGERING: usize = 4;
 
 pub(in crate::io) struct Turns {
     pool: Pool,
     state: Mutex<State>,
     marks_changed: Condvar,
+    hurry: Condvar,
     /// Spares blocking callers the lock.
     is_idle: AtomicBool,
     path_changes: AtomicU64,
@@ -33,6 +37,8 @@ struct State {
     unfinished: BTreeMap<u64, Vec<Queued>>,
     marks: BTreeSet<(Key, u64)>,
     blocked_callers: usize,
+    /// The jobs that are in [`Turn::linger`].
+    lingering: Vec<u64>,
 }
 
 struct Queued {
@@ -60,6 +66,7 @@ impl Turns {
             pool: Pool::new("disk-io", MAX_THREADS),
             state: Mutex::default(),
             marks_changed: Condvar::new(),
+            hurry: Condvar::new(),
             is_idle: AtomicBool::new(true),
             path_changes: AtomicU64::new(0),
             unlinks: AtomicU64::new(0),
@@ -106,6 +113,7 @@ impl Turns {
         loop {
             while state.blocker(&order, number).is_some() {
                 state.blocked_callers += 1;
+                self.end_lingering(&state);
                 state = self.marks_changed.wait(state).unwrap();
                 state.blocked_callers -= 1;
             }
@@ -116,6 +124,17 @@ impl Turns {
             let Some(key) = turn.deferred_for.get() else { return result };
             order.awaits.push(key);
             state = self.state.lock().unwrap();
+        }
+    }
+
+    /// Has each lingering job ask again whether it should be.
+    pub(in crate::io) fn hurry(&self) {
+        self.end_lingering(&self.state.lock().unwrap());
+    }
+
+    fn end_lingering(&self, state: &State) {
+        if !state.lingering.is_empty() {
+            self.hurry.notify_all();
         }
     }
 
@@ -151,6 +170,9 @@ impl Turns {
     ) -> Option<Task> {
         if let Some(blocker) = state.blocker(&job.order, job.number) {
             state.unfinished.entry(blocker).or_default().push(job);
+            if state.lingering.contains(&blocker) {
+                self.hurry.notify_all();
+            }
             return None;
         }
         let follows_files = state.marker(Key::AnyFile, job.number).is_some();
@@ -217,6 +239,27 @@ impl<'a> Turn<'a> {
     fn new(turns: &'a Arc<Turns>, number: u64, follows_files: bool) -> Self {
         let (marks, deferred_for) = Default::default();
         Self { turns, number, marks, follows_files, deferred_for }
+    }
+
+    /// Waits up to `limit`, while `is_useful` and nothing waits for this job.
+    pub(in crate::io) fn linger(
+        &self,
+        limit: Duration,
+        is_useful: impl Fn() -> bool,
+    ) {
+        let mut state = self.turns.state.lock().unwrap();
+        if state.lingering.len() == MAX_LINGERING {
+            return;
+        }
+        state.lingering.push(self.number);
+        let waits = |state: &mut State| {
+            state.blocked_callers == 0
+                && state.unfinished[&self.number].is_empty()
+                && is_useful()
+        };
+        state =
+            self.turns.hurry.wait_timeout_while(state, limit, waits).unwrap().0;
+        state.lingering.retain(|number| *number != self.number);
     }
 
     /// Marks `file` in place of [`Key::Content`], now that it is known.
