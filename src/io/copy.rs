@@ -2,7 +2,7 @@
 //! touch one disk only, so that a hung disk cannot hold the other (invariant 8).
 
 use std::io::{self, BufWriter, Read, Write};
-use std::mem::take;
+use std::mem::{replace, take};
 
 use super::content::{Opened, open_copy, open_to_read};
 use super::file::{Naming, read_into};
@@ -79,17 +79,18 @@ pub(crate) async fn finish(
     mut copied: u64,
 ) -> Result<u64> {
     let mut chunk = read(&from, copied, Vec::with_capacity(CHUNK)).await?;
-    let mut spare = Vec::with_capacity(CHUNK);
+    let mut writing = Job::done(Ok(Vec::with_capacity(CHUNK)));
     while !chunk.is_empty() {
         let offset = copied;
         copied += chunk.len() as u64;
-        let next = read(&from, copied, spare);
         let write = move |file: &OpenFile| {
             file.write_at(offset, &chunk).map(|()| take(&mut chunk))
         };
-        spare = to.start(FileJob::Change, write).await?;
-        chunk = next.await?;
+        // Queued before the last has ended, so the thread goes straight on.
+        let spare = replace(&mut writing, to.start(FileJob::Change, write));
+        chunk = read(&from, copied, spare.await?).await?;
     }
+    writing.await?;
     let (from, to) = (from.close(), to.close());
     // Everything was read, so a fence on the source no longer matters.
     _ = from.await;

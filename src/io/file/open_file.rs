@@ -183,6 +183,8 @@ impl OpenFile {
     }
 
     pub(in crate::io) fn write_at(&self, at: u64, bytes: &[u8]) -> Result<()> {
+        // Bytes after a gap would pass for a whole file.
+        self.failure.get().cloned().map_or(Ok(()), Err)?;
         // On illumos a positioned write ignores `O_APPEND`.
         self.store("write", |mut file| match self.appends {
             true => file.write_all(bytes),
