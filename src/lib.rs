@@ -30,7 +30,7 @@
 //! | Kind | Types | Holds the disk | For |
 //! |---|---|---|---|
 //! | Borrowed | [`ManagedDisk`] → [`Dataset`] → [`LeasedPath`] → [`LeasedFile`] | through its lease | ordinary code |
-//! | Owned | [`Lease`], [`Leases`], [`OwnedFile`], [`LeasedChild`] | until dropped, or its processes end | tasks, fields, HTTP bodies |
+//! | Owned | [`Lease`], [`Leases`], [`OwnedFile`], [`FileStream`], [`LeasedChild`] | until dropped, or its processes end | tasks, fields, HTTP bodies |
 //! | Inert | [`Location`] | no | map keys, logs, JSON |
 //! | Claim | [`PendingClaim`] → [`Claim`] | once begun, until retracted, even if dropped | zone roots, zvols, dump settings |
 //!
@@ -108,9 +108,9 @@ mod migrating {}
 pub use audit::{Audit, AuditReport, Unanswered, UninspectedProcess};
 pub use chain::{
     Async, Blocking, BlockingTask, Claim, Dataset, DatasetLease, DirEntry,
-    FileAccess, Lease, LeasedChild, LeasedCommand, LeasedFile, LeasedPath,
-    ManagedDisk, Mode, Op, OwnedFile, Pathless, PendingClaim, ReadDir,
-    ReadOnly, StagedFile, Writable,
+    FileAccess, FileStream, Lease, LeasedChild, LeasedCommand, LeasedFile,
+    LeasedPath, ManagedDisk, Mode, Op, OwnedFile, Pathless, PendingClaim,
+    ReadDir, ReadOnly, StagedFile, Writable,
 };
 pub use count::{Holder, Operation, ProcessUse};
 pub use names::{

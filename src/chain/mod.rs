@@ -17,6 +17,7 @@ mod path_io;
 mod process_group;
 mod real_path;
 mod staged;
+mod stream;
 
 pub use blocking_task::BlockingTask;
 pub use child::LeasedChild;
@@ -31,6 +32,7 @@ pub use listing::{DirEntry, ReadDir};
 pub use mode::{Async, Blocking, Mode, Op};
 pub use path::LeasedPath;
 pub use staged::StagedFile;
+pub use stream::FileStream;
 
 mod sealed {
     pub trait Sealed {}

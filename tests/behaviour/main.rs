@@ -32,6 +32,7 @@ mod real_paths;
 mod recovery;
 mod runtime;
 mod several_disks;
+mod streams;
 mod support;
 mod teardown;
 mod test_sled;

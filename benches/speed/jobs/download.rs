@@ -33,6 +33,10 @@ pub fn run(sled: &'static MountedSled, len: u64, times: u32) -> Ratios {
             ),
             task!("today", assert_eq!(today(file, len).await?, len)),
             task!("expert", assert_eq!(expert(file, len).await?, len)),
+            task!(
+                "leased, as a reader",
+                assert_eq!(as_a_reader(&sled.consumer, file, len).await?, len)
+            ),
             task!("leased, in one closure", {
                 assert_eq!(
                     in_one_closure(&sled.consumer, file, len).await?,
@@ -44,6 +48,21 @@ pub fn run(sled: &'static MountedSled, len: u64, times: u32) -> Ratios {
 }
 
 async fn leased(consumer: &Consumer, at: &Place, len: u64) -> io::Result<u64> {
+    let disks = consumer.leases();
+    let file = disks.path(&at.location)?.open().await?.into_owned()?;
+    let len = len.min(file.metadata().await?.len());
+    let body = file.into_stream(START..START + len);
+    Ok(body
+        .try_fold(0, async |sent, piece| Ok(sent + piece.len() as u64))
+        .await?)
+}
+
+/// Today's code with only the file's type changed.
+async fn as_a_reader(
+    consumer: &Consumer,
+    at: &Place,
+    len: u64,
+) -> io::Result<u64> {
     let disks = consumer.leases();
     let file = disks.path(&at.location)?.open().await?.into_owned()?;
     let len = len.min(file.metadata().await?.len());

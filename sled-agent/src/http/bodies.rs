@@ -1,7 +1,5 @@
 //! Request and response bodies.
 
-use std::io::SeekFrom;
-
 use bytes::Bytes;
 use disk_lease::{FileAccess, OwnedFile};
 use dropshot::{
@@ -16,8 +14,6 @@ use http_body::Frame;
 use http_body_util::StreamBody;
 use http_range::{HttpRange, HttpRangeParseError};
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncReadExt, AsyncSeekExt};
-use tokio_util::io::ReaderStream;
 
 use super::Context;
 use crate::error::{Error, Result};
@@ -48,16 +44,14 @@ pub fn stream(
 /// fenced.
 pub async fn file(
     context: &Context,
-    mut file: OwnedFile<impl FileAccess>,
+    file: OwnedFile<impl FileAccess>,
 ) -> Download {
     let size = file.metadata().await.map_err(Error::from)?.len();
     let range = requested_range(context, size)?;
     let HttpRange { start, length } =
         range.unwrap_or(HttpRange { start: 0, length: size });
-    file.seek(SeekFrom::Start(start)).await.map_err(Error::from)?;
-
-    let chunks = ReaderStream::with_capacity(file.take(length), 64 * 1024);
-    let mut response = stream(chunks.err_into())?;
+    let mut response =
+        stream(file.into_stream(start..start + length).err_into())?;
     let mut set = |name, value: String| {
         response
             .headers_mut()

@@ -1,11 +1,13 @@
 //! Open files.
 
+mod chunks;
 mod handle;
 mod inodes;
 mod open_file;
 mod read_ahead;
 mod write_queue;
 
+pub(crate) use chunks::Chunks;
 pub(crate) use handle::FileHandle;
 pub(super) use inodes::Inodes;
 pub(crate) use open_file::{FileJob, OpenFile};
