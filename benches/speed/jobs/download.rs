@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Seek, SeekFrom};
 
-use disk_lease::Consumer;
+use disk_lease::{Consumer, FileAccess, FileStream};
 use futures::TryStreamExt;
 use tokio::fs::File;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncSeek, AsyncSeekExt};
@@ -51,10 +51,7 @@ async fn leased(consumer: &Consumer, at: &Place, len: u64) -> io::Result<u64> {
     let disks = consumer.leases();
     let file = disks.path(&at.location)?.open().await?.into_owned()?;
     let len = len.min(file.metadata().await?.len());
-    let body = file.into_stream(START..START + len);
-    Ok(body
-        .try_fold(0, async |sent, piece| Ok(sent + piece.len() as u64))
-        .await?)
+    serve_stream(file.into_stream(START..START + len)).await
 }
 
 /// Today's code with only the file's type changed.
@@ -103,6 +100,15 @@ async fn in_one_closure(
 }
 
 /// Gives the number of bytes that a client would get.
+pub async fn serve_stream(
+    body: FileStream<impl FileAccess>,
+) -> io::Result<u64> {
+    let sent =
+        body.try_fold(0, async |sent, piece| Ok(sent + piece.len() as u64));
+    Ok(sent.await?)
+}
+
+/// The same, as sled-agent does it.
 pub async fn serve(
     mut file: impl AsyncRead + AsyncSeek + Unpin,
     start: u64,

@@ -5,7 +5,7 @@ use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
 
-use super::download::{serve, serve_by_hand};
+use super::download::{serve, serve_by_hand, serve_stream};
 use super::write_logs;
 use crate::calls::BUFFER;
 use crate::harness::{Ratios, is_selected, row};
@@ -42,9 +42,11 @@ async fn leased(sled: &'static MountedSled) -> io::Result<u64> {
             let log = log?;
             add(&mut zip, log.file_name(), log.path().open()?)?;
         }
-        io::Result::Ok(zip.finish()?.into_owned()?.into_async())
+        let mut file = zip.finish()?;
+        let len = file.stream_position()?;
+        io::Result::Ok(file.into_owned()?.into_async().into_stream(0..len))
     });
-    serve(zipped.await??, 0, u64::MAX).await
+    serve_stream(zipped.await??).await
 }
 
 /// Sled-agent zips on the runtime's thread.
