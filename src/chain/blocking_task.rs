@@ -19,7 +19,8 @@ use crate::threads::LateExitDelay;
 /// it returns. Dropping this leaves it running, and discards what it returns.
 /// As with tokio's `spawn_blocking`, the runtime's end waits for it.
 ///
-/// Each closure has a thread to itself, so one that parks delays nothing else.
+/// Each closure has a thread to itself, so one that parks delays no other work
+/// on its disk. Together they keep one of tokio's blocking threads busy.
 ///
 /// ```
 /// # use disk_lease::{DatasetName, testing::TestSled};
@@ -60,6 +61,7 @@ impl<T: Send + 'static> BlockingTask<T> {
         let runtime = Handle::try_current().ok();
         let delay = runtime.as_ref().map(LateExitDelay::take);
         disk.closures.submit(move || {
+            delay.iter().for_each(LateExitDelay::until_in_force);
             let _context = runtime.as_ref().map(Handle::enter);
             let result = catch_unwind(AssertUnwindSafe(work));
             drop(slot);

@@ -14,7 +14,7 @@ use tokio::runtime::{Handle, Id, RuntimeFlavor};
 
 /// How long a single-threaded runtime waits in `shutdown_timeout` or
 /// `shutdown_background`, whose own limit we cannot see.
-const HURRIED_WAIT: Duration = Duration::from_secs(1);
+pub(super) const HURRIED_WAIT: Duration = Duration::from_secs(1);
 
 static RUNTIMES: Mutex<Vec<(Id, ExitDelay)>> = Mutex::new(Vec::new());
 

@@ -5,75 +5,142 @@
 //! dropped. Only tokio's blocking pool is waited for that late, so one blocking
 //! task stands in for all of a runtime's closures.
 
-use std::convert::Infallible;
-use std::sync::{Arc, Mutex, Weak, mpsc};
+use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::time::Duration;
 
-use tokio::runtime::{Handle, Id, RuntimeFlavor};
-use tokio::sync::oneshot;
+use tokio::runtime::{Handle, RuntimeFlavor};
 
-/// How long a runtime that is ending is given to start the stand-in.
-const START_WAIT: Duration = Duration::from_secs(1);
+use super::exit::HURRIED_WAIT;
 
-type Running = oneshot::Sender<Infallible>;
+/// How long the stand-in is given to start, since tokio's pool may be full.
+const START_WAIT: Duration = Duration::from_millis(100);
 
-static RUNTIMES: Mutex<Vec<(Id, Weak<Running>)>> = Mutex::new(Vec::new());
+static RUNTIMES: Mutex<Vec<Weak<Closures>>> = Mutex::new(Vec::new());
 
 /// While this exists, its runtime's end waits.
-pub(crate) struct LateExitDelay {
-    _until_dropped: Arc<Running>,
+pub(crate) struct LateExitDelay(Arc<Closures>);
+
+/// One runtime's.
+struct Closures {
+    runtime: Handle,
+    state: Mutex<State>,
+    changed: Condvar,
 }
 
-/// Starts the stand-in if it is dropped before the closures have ended.
-struct AtExit {
-    runtime: Handle,
-    ended: Option<oneshot::Receiver<Infallible>>,
+#[derive(Default)]
+struct State {
+    running: usize,
+    stand_in: Stage,
 }
+
+#[derive(Default, PartialEq)]
+enum Stage {
+    #[default]
+    Absent,
+    Queued,
+    Waiting,
+}
+
+/// Tokio drops this without running it, if its pool has closed.
+struct StandIn(Option<Arc<Closures>>);
+
+/// Kept in a task that never finishes, and so dropped as its runtime ends.
+struct AtExit(Arc<Closures>);
 
 impl LateExitDelay {
     pub(crate) fn take(runtime: &Handle) -> Self {
         let mut runtimes = RUNTIMES.lock().unwrap();
-        runtimes.retain(|(_, running)| running.strong_count() > 0);
-        let mut same = runtimes.iter().filter(|(id, _)| *id == runtime.id());
-        if let Some(_until_dropped) = same.find_map(|(_, r)| r.upgrade()) {
-            return Self { _until_dropped };
-        }
-        let (running, ended) = oneshot::channel();
-        let _until_dropped = Arc::new(running);
-        runtimes.push((runtime.id(), Arc::downgrade(&_until_dropped)));
+        runtimes.retain(|closures| closures.strong_count() > 0);
+        let mut all = runtimes.iter().filter_map(Weak::upgrade);
+        let known = all.find(|closures| closures.runtime.id() == runtime.id());
+        let is_first = known.is_none();
+        let closures = known.unwrap_or_else(|| {
+            let (state, changed) = Default::default();
+            Arc::new(Closures { runtime: runtime.clone(), state, changed })
+        });
+        runtimes.extend(is_first.then(|| Arc::downgrade(&closures)));
         drop(runtimes);
 
-        // Tokio panics if its pool has no thread and cannot start one. A
-        // multi-threaded runtime's workers count, but by the time that it drops
-        // its tasks, its pool is closed.
-        if runtime.runtime_flavor() == RuntimeFlavor::CurrentThread {
-            let (runtime, ended) = (runtime.clone(), Some(ended));
-            runtime.clone().spawn(AtExit { runtime, ended }.wait());
-        } else {
-            runtime.spawn_blocking(|| ended.blocking_recv());
+        // Tokio panics if its pool has no thread and cannot start one, so a
+        // single-threaded runtime gets its stand-in only as it ends. The other
+        // kind has its workers in that pool, and closes it first.
+        let is_single =
+            runtime.runtime_flavor() == RuntimeFlavor::CurrentThread;
+        if is_single && is_first {
+            let at_exit = AtExit(closures.clone());
+            runtime.spawn(async move {
+                let _at_exit = at_exit;
+                std::future::pending::<()>().await;
+            });
         }
-        Self { _until_dropped }
+        closures.state.lock().unwrap().running += 1;
+        if !is_single {
+            closures.queue_stand_in();
+        }
+        Self(closures)
+    }
+
+    /// Blocks briefly, so that a closure which has begun is sure to be awaited.
+    pub(crate) fn until_in_force(&self) {
+        self.0.until_stand_in_starts();
     }
 }
 
-impl AtExit {
-    async fn wait(mut self) {
-        _ = self.ended.as_mut().expect("only the drop takes it").await;
+impl Closures {
+    fn queue_stand_in(self: &Arc<Self>) {
+        let mut state = self.state.lock().unwrap();
+        if state.running > 0 && state.stand_in == Stage::Absent {
+            state.stand_in = Stage::Queued;
+            drop(state);
+            let stand_in = StandIn(Some(self.clone()));
+            self.runtime.spawn_blocking(|| stand_in.run());
+        }
+    }
+
+    fn until_stand_in_starts(&self) {
+        self.wait_while(START_WAIT, |state| state.stand_in == Stage::Queued);
+    }
+
+    fn wait_while(&self, limit: Duration, waits: fn(&mut State) -> bool) {
+        let state = self.state.lock().unwrap();
+        drop(self.changed.wait_timeout_while(state, limit, waits));
+    }
+}
+
+impl StandIn {
+    fn run(mut self) {
+        let closures = self.0.take().expect("only this and the drop take it");
+        let mut state = closures.state.lock().unwrap();
+        state.stand_in = Stage::Waiting;
+        closures.changed.notify_all();
+        state = closures.changed.wait_while(state, |s| s.running > 0).unwrap();
+        state.stand_in = Stage::Absent;
+    }
+}
+
+impl Drop for StandIn {
+    fn drop(&mut self) {
+        if let Some(closures) = self.0.take() {
+            closures.state.lock().unwrap().stand_in = Stage::Absent;
+            closures.changed.notify_all();
+        }
     }
 }
 
 impl Drop for AtExit {
     fn drop(&mut self) {
-        if let Some(mut ended) = self.ended.take()
-            && ended.try_recv() == Err(oneshot::error::TryRecvError::Empty)
-        {
-            // One that has not started when the pool closes is never run.
-            let (started, has_started) = mpsc::channel::<Infallible>();
-            self.runtime.spawn_blocking(|| {
-                drop(started);
-                ended.blocking_recv()
-            });
-            _ = has_started.recv_timeout(START_WAIT);
-        }
+        self.0.queue_stand_in();
+        self.0.until_stand_in_starts();
+        // A runtime that ends in a hurry has closed its pool already.
+        self.0.wait_while(HURRIED_WAIT, |state| {
+            state.running > 0 && state.stand_in != Stage::Waiting
+        });
+    }
+}
+
+impl Drop for LateExitDelay {
+    fn drop(&mut self) {
+        self.0.state.lock().unwrap().running -= 1;
+        self.0.changed.notify_all();
     }
 }

@@ -112,7 +112,7 @@ fn the_end_of_a_runtime_waits_for_a_slow_disk() -> TestResult {
 fn the_end_of_a_runtime_waits_for_closures_once_its_tasks_are_dropped() {
     let rig = block_on(Rig::new());
     let lease = rig.lease("test");
-    for (round, runtime) in runtimes().take(8).enumerate() {
+    for (round, runtime) in runtimes().take(12).enumerate() {
         let (client, has_left) = mpsc::channel::<()>();
         let (started, has_started) = mpsc::channel();
         let file = rig.dir.join(round.to_string());
@@ -123,6 +123,8 @@ fn the_end_of_a_runtime_waits_for_closures_once_its_tasks_are_dropped() {
             fs::write(file, "finished").unwrap();
         };
         runtime.block_on(async {
+            // An idle thread of tokio's discards what is queued as it ends.
+            tokio::task::spawn_blocking(|| ()).await.unwrap();
             match round {
                 // The controls.
                 0 | 1 => drop(tokio::task::spawn_blocking(work)),
@@ -135,6 +137,25 @@ fn the_end_of_a_runtime_waits_for_closures_once_its_tasks_are_dropped() {
         });
         has_started.recv().unwrap();
         drop(runtime);
+        assert_eq!(rig.real(&round.to_string()), "finished");
+    }
+}
+
+#[test]
+fn a_runtime_with_a_deadline_waits_for_a_brief_closure() {
+    let rig = block_on(Rig::new());
+    let lease = rig.lease("test");
+    for (round, runtime) in runtimes().take(2).enumerate() {
+        let (context, (started, has_started)) =
+            (runtime.enter(), mpsc::channel());
+        drop(path(&lease, &round.to_string()).spawn_blocking(move |file| {
+            started.send(()).unwrap();
+            std::thread::sleep(Duration::from_millis(20));
+            file.write("finished")
+        }));
+        drop(context);
+        has_started.recv().unwrap();
+        runtime.shutdown_timeout(HOUR);
         assert_eq!(rig.real(&round.to_string()), "finished");
     }
 }
