@@ -58,6 +58,8 @@ pub(crate) struct Turn<'a> {
     /// Whether any earlier job on an open file was unfinished at the start.
     pub(in crate::io) follows_files: bool,
     deferred_for: Cell<Option<Key>>,
+    /// A paused clock waits for the job, and so its caller may too.
+    holds_clock: bool,
 }
 
 impl Turns {
@@ -181,7 +183,8 @@ impl Turns {
     }
 
     fn run(self: Arc<Self>, mut job: Queued, follows_files: bool) {
-        let turn = Turn::new(&self, job.number, follows_files);
+        let mut turn = Turn::new(&self, job.number, follows_files);
+        turn.holds_clock = job.clock.is_some();
         turn.marks.replace(take(&mut job.order.marks));
         let context = job.clock.as_ref().map(ClockHold::enter);
         // The panic reaches whoever awaits the job, as a lost result.
@@ -238,7 +241,14 @@ impl State {
 impl<'a> Turn<'a> {
     fn new(turns: &'a Arc<Turns>, number: u64, follows_files: bool) -> Self {
         let (marks, deferred_for) = Default::default();
-        Self { turns, number, marks, follows_files, deferred_for }
+        Self {
+            turns,
+            number,
+            marks,
+            follows_files,
+            deferred_for,
+            holds_clock: false,
+        }
     }
 
     /// Waits up to `limit`, while `is_useful` and nothing waits for this job.
@@ -248,7 +258,7 @@ impl<'a> Turn<'a> {
         is_useful: impl Fn() -> bool,
     ) {
         let mut state = self.turns.state.lock().unwrap();
-        if state.lingering.len() == MAX_LINGERING {
+        if self.holds_clock || state.lingering.len() == MAX_LINGERING {
             return;
         }
         state.lingering.push(self.number);
