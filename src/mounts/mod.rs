@@ -72,7 +72,12 @@ impl Mounts {
     /// unmounted lazily by the time that the table is read.
     pub(crate) fn note(&self, dataset: &Location) {
         if let Source::Kernel(reader) = &self.source
-            && let Some(id) = system::cached_mount_id(&self.real_path(dataset))
+            && let path = self.real_path(dataset)
+            && let Some(id) = system::cached_mount_id(&path)
+            && path
+                .parent()
+                .and_then(system::cached_mount_id)
+                .is_some_and(|p| p != id)
         {
             reader.expect(Mount::unlisted(dataset, id, 0));
         } else {

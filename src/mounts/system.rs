@@ -22,14 +22,17 @@ pub(super) fn read_mounts() -> io::Result<Vec<Mount>> {
 }
 
 /// Linux's id for the mount that `path` is on, if that can be had from the
-/// kernel's caches alone. No filesystem is asked, so this does not block.
+/// kernel's caches alone. No filesystem is asked.
 pub(super) fn cached_mount_id(path: &Utf8Path) -> Option<u64> {
     cfg_select! {
         target_os = "linux" => {
             use rustix::fs::{CWD, Mode, ResolveFlags, openat2};
             let (flags, cached) = (super::stat::SEARCH, ResolveFlags::CACHED);
-            let dir = openat2(CWD, path.as_str(), flags, Mode::empty(), cached);
-            mount_id(dir.ok()?).ok()
+            let open = || openat2(CWD, path.as_str(), flags, Mode::empty(), cached);
+            // A mount anywhere on the machine spoils a lookup that it overlaps.
+            let mut tries = std::iter::repeat_with(open).take(16);
+            let dir = tries.find(|dir| !matches!(dir, Err(rustix::io::Errno::AGAIN)));
+            mount_id(dir?.ok()?).ok()
         }
         _ => {
             _ = path;

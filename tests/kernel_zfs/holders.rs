@@ -92,7 +92,8 @@ async fn processes_across_lazy_unmounts_straight_after_the_offers() {
     let release = sled.expunge(pool.id).await;
     let all = Vec::from_iter(shells.iter().map(|shell| shell.id()));
     sled::assert_no_proof(&release).await;
-    assert_eq!(sled::pids(release.blockers().holders), all);
+    let are_named = || sled::pids(release.blockers().holders) == all;
+    sled::until("the release names exactly them", are_named).await;
     shells.into_iter().for_each(end);
     export(&sled, &release, &pool).await;
 }
