@@ -1,17 +1,19 @@
 //! Telling a process that hangs in a system call from one that is busy or idle.
+//!
+//! A *suspect* is a pid. It stands for that process, the group that it leads, and
+//! the descendants of those, since each may be what the others wait for.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::scan::Scanner;
 use super::workers::{Progress, Question};
 
-/// Where the code runs that holds a disk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Suspect {
-    Process(u32),
-    Group(u32),
-    /// This process, and the children that it starts without a lease.
-    OwnGroup,
+/// The limit on a walk up to a process's ancestors, whose pids may be reused.
+const MAX_DEPTH: usize = 64;
+
+pub(super) struct Family {
+    pub(super) parent: u32,
+    pub(super) group: u32,
 }
 
 /// A thread that sleeps in the kernel, where not even a signal wakes it.
@@ -26,7 +28,7 @@ pub(super) struct Sleeper {
 pub(crate) struct Sample(BTreeMap<Thread, Vec<u8>>);
 
 /// A suspect, one of its processes, and a thread of that.
-type Thread = (Suspect, u32, u32);
+type Thread = (u32, u32, u32);
 
 /// The threads that slept from one sample to the next, and still sleep.
 #[derive(Default)]
@@ -46,26 +48,27 @@ impl Hangs {
         self.last = sample;
     }
 
-    /// One thread is enough, since the rest of a pipeline waits for it.
-    pub(crate) fn includes(&self, suspect: Suspect) -> bool {
+    pub(crate) fn includes(&self, suspect: u32) -> bool {
         self.hung.iter().any(|thread| thread.0 == suspect)
     }
 }
 
 impl Scanner {
     /// A process that cannot be read shows no sleeper.
-    pub(super) fn sample(&self, suspects: BTreeSet<Suspect>) -> Sample {
+    pub(super) fn sample(&self, suspects: BTreeSet<u32>) -> Sample {
         let system = self.system.clone();
-        let own_group = system.group(std::process::id());
         let ask = move |pid, _: &Progress| {
-            let group = system.group(pid);
-            let matching = suspects.iter().filter(|suspect| match suspect {
-                Suspect::Process(process) => pid == *process,
-                Suspect::Group(leader) => group == Some(*leader),
-                Suspect::OwnGroup => group == own_group,
-            });
+            let (mut kin, mut ancestor) = (BTreeSet::new(), pid);
+            for _ in 0..MAX_DEPTH {
+                let Some(family) = system.family(ancestor) else { break };
+                kin.extend([ancestor, family.group]);
+                ancestor = family.parent;
+                if ancestor == 0 {
+                    break;
+                }
+            }
             let mut found = Vec::new();
-            for &suspect in matching {
+            for &suspect in suspects.intersection(&kin) {
                 for sleeper in system.sleepers(pid).unwrap_or_default() {
                     found.push((
                         (suspect, pid, sleeper.thread),

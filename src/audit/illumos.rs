@@ -10,7 +10,7 @@ use std::ops::Range;
 use rustix::fs::{self, FileType};
 use rustix::io::Errno;
 
-use super::hangs::Sleeper;
+use super::hangs::{Family, Sleeper};
 use super::inspection::{Devices, Inspection};
 use super::scan::System;
 use super::targets::Target;
@@ -20,6 +20,8 @@ use crate::mounts::system::illumos_device;
 
 /// Where `pr_fname` is in a 64-bit `psinfo_t`.
 const COMMAND: Range<usize> = 136..152;
+/// `pr_ppid`, likewise.
+const PARENT: usize = 12;
 /// `pr_pgid`, likewise.
 const GROUP: usize = 16;
 /// Where `pr_sname` is in a 64-bit `lwpsinfo_t`.
@@ -80,8 +82,10 @@ impl<P: Procfs> System for Illumos<P> {
         Some(String::from_utf8_lossy(name).into_owned())
     }
 
-    fn group(&self, pid: u32) -> Option<u32> {
-        number_at(&self.0.read(&format!("{pid}/psinfo")).ok()?, GROUP)
+    fn family(&self, pid: u32) -> Option<Family> {
+        let psinfo = self.0.read(&format!("{pid}/psinfo")).ok()?;
+        let number = |offset| number_at(&psinfo, offset);
+        Some(Family { parent: number(PARENT)?, group: number(GROUP)? })
     }
 
     fn sleepers(&self, pid: u32) -> io::Result<Vec<Sleeper>> {

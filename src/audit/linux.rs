@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, StatxFlags};
 use rustix::io::Errno;
 
-use super::hangs::Sleeper;
+use super::hangs::{Family, Sleeper};
 use super::inspection::{Devices, Inspection};
 use super::scan::System;
 use super::targets::Target;
@@ -31,8 +31,10 @@ impl System for Linux {
         Some(String::from_utf8_lossy(name.trim_ascii_end()).into_owned())
     }
 
-    fn group(&self, pid: u32) -> Option<u32> {
-        status_field(&status(&format!("/proc/{pid}")), "NSpgid:")?.parse().ok()
+    fn family(&self, pid: u32) -> Option<Family> {
+        let status = status(&format!("/proc/{pid}"));
+        let number = |name| status_field(&status, name)?.parse().ok();
+        Some(Family { parent: number("PPid:")?, group: number("NSpgid:")? })
     }
 
     fn sleepers(&self, pid: u32) -> io::Result<Vec<Sleeper>> {

@@ -25,7 +25,7 @@ use std::sync::{Arc, Mutex, mpsc};
 
 use rustix::io::Errno;
 
-pub(crate) use self::hangs::{Hangs, Sample, Suspect};
+pub(crate) use self::hangs::{Hangs, Sample};
 pub use self::report::{Audit, AuditReport, Unanswered, UninspectedProcess};
 use self::scan::Scanner;
 use self::targets::MountView;
@@ -109,7 +109,7 @@ impl Auditor {
     /// Calls `done` on another thread, within seconds. Does not block.
     pub(crate) fn sample(
         &self,
-        suspects: BTreeSet<Suspect>,
+        suspects: BTreeSet<u32>,
         done: impl FnOnce(Sample) + Send + 'static,
     ) {
         let shared = self.shared.clone();

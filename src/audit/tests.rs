@@ -14,7 +14,7 @@ use super::inspection::Devices;
 use super::scan::Scanner;
 use super::targets::MountView;
 use super::workers::MAX_THREADS;
-use super::{Findings, Hangs, Scope, Suspect, Unanswered, UninspectedProcess};
+use super::{Findings, Hangs, Scope, Unanswered, UninspectedProcess};
 use crate::count::Holder;
 use crate::count::ProcessUse::{self, *};
 use crate::mounts::system::{illumos_device, parse_mnttab};
@@ -340,13 +340,15 @@ fn until_threads(scanner: &Scanner, count: usize) {
     panic!("{} threads remain", scanner.workers.threads());
 }
 
-/// A process in group `n`, whose one thread has this state, flags and CPU time.
+/// A process whose one thread has this state, flags and CPU time. Process
+/// `10 + n` is its parent if `n` is odd, and otherwise has led its group.
 fn thread(
     n: u32,
     (state, flags, cpu_time): (u8, u32, u8),
 ) -> [(u32, &'static str, Entry); 3] {
     let (mut process, mut thread) = (vec![0; 416], vec![0; 128]);
-    process[16..20].copy_from_slice(&n.to_ne_bytes());
+    let field = if n % 2 == 1 { 12..16 } else { 16..20 };
+    process[field].copy_from_slice(&pid(10 + n).to_ne_bytes());
     (thread[26], thread[64]) = (state, cpu_time);
     [
         (n, "psinfo", Entry::Record(process)),
@@ -361,8 +363,8 @@ fn a_thread_hangs_once_it_sleeps_past_signals_between_two_samples() {
     let mut hung_after = |threads: [_; 4]| {
         let entries = (0..).zip(threads).flat_map(|(n, t)| thread(n, t));
         let scanner = Proc::with(entries).scanner(Duration::from_secs(60));
-        hangs.record(scanner.sample((0..4).map(Suspect::Group).collect()));
-        Vec::from_iter((0..4).filter(|n| hangs.includes(Suspect::Group(*n))))
+        hangs.record(scanner.sample((0..4).map(|n| pid(10 + n)).collect()));
+        Vec::from_iter((0..4).filter(|n| hangs.includes(pid(10 + n))))
     };
     let (idle, running) = ((b'S', 0x10, 0), (b'O', 0, 0));
     let blocked = |cpu_time| (b'S', 0, cpu_time);

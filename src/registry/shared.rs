@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use super::RegistryConfig;
 use super::drain::Target;
 use super::state::State;
-use crate::audit::{Auditor, Scope, Suspect};
+use crate::audit::{Auditor, Scope};
 use crate::count::{Gate, Progress, Revoke};
 use crate::io::Disk;
 use crate::mounts::Mounts;
@@ -47,7 +47,8 @@ pub(super) enum Effect {
     /// The owner says that this dataset is mounted.
     NoteMount(Location),
     Scan(Target),
-    Sample(Target, BTreeSet<Suspect>),
+    /// See whether these processes hang.
+    Sample(Target, BTreeSet<u32>),
     Retire(Arc<Disk>),
     After(Duration, Change),
 }

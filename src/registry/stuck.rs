@@ -8,7 +8,7 @@ use super::drain::Target;
 use super::lifecycle::{Departure, Event, Fence, Lifecycle, Presence};
 use super::shared::Effect;
 use super::state::State;
-use crate::audit::{Sample, Suspect};
+use crate::audit::Sample;
 use crate::count::Holder;
 
 /// How long after a fence a dead disk's system calls are given up on.
@@ -23,8 +23,8 @@ impl Adoption {
         })
     }
 
-    /// What must be seen to hang for the disk to be stuck, unless it cannot be.
-    fn suspects(&self) -> Option<BTreeSet<Suspect>> {
+    /// The processes that must be seen to hang for the disk to be stuck, unless it cannot be.
+    fn suspects(&self) -> Option<BTreeSet<u32>> {
         let Lifecycle::Releasing(Departure {
             pool: Presence::Lost | Presence::Failed(_),
             fence: Fence::Overdue,
@@ -41,17 +41,17 @@ impl Adoption {
             holders.first()?;
         }
         let mut suspects = BTreeSet::new();
-        suspects.extend(owner_waits.then_some(Suspect::OwnGroup));
+        suspects.extend(owner_waits.then(std::process::id));
         for holder in holders {
             suspects.insert(match holder {
                 // All that a fence leaves of a lease is system calls.
                 Holder::Lease { .. } => continue,
                 Holder::Claim { .. } => return None,
-                Holder::Command { pid: Some(pid), .. } => Suspect::Group(pid),
+                Holder::Command { pid: Some(pid), .. }
+                | Holder::Process { pid, .. } => pid,
                 Holder::Command { pid: None, .. } | Holder::RealPath { .. } => {
-                    Suspect::OwnGroup
+                    std::process::id()
                 }
-                Holder::Process { pid, .. } => Suspect::Process(pid),
             });
         }
         Some(suspects)

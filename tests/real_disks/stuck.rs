@@ -5,14 +5,15 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use disk_lease::testing::TestSled;
-use disk_lease::{DiskId, DiskState, Release};
+use disk_lease::{DiskId, DiskState, Release, Withdrawn};
 use tokio::time::timeout;
 
 use crate::process::until;
 use crate::sled::{self, PATIENCE, lease, mount_debug, path, proof};
 
-/// A pipeline, of which only one process touches the disk.
-const WRITE: [&str; 3] = ["-c", "cat /dev/null | tee \"$1\" | cat", "sh"];
+/// A pipeline, of which one process touches the disk. `timeout` gives that one a
+/// process group of its own.
+const WRITE: [&str; 3] = ["-c", "true | timeout 600 tee \"$1\" | cat", "sh"];
 
 fn is_stuck(sled: &TestSled, id: DiskId) -> bool {
     let status = sled.registry().disk_status(id).unwrap();
@@ -95,5 +96,32 @@ async fn behind_a_hung_process_that_the_audit_found() {
 
     drop(frozen);
     assert!(outsider.wait().unwrap().success());
+    _ = proof(&release).await;
+}
+
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn behind_a_destroy_whose_command_hangs() {
+    let Some((sled, [id])) = sled::isolated().await else { return };
+    let volume = mount_debug(&sled, id);
+    let (frozen, holder) = (volume.freeze(), lease(&sled, id));
+    let (started, has_started) = tokio::sync::oneshot::channel();
+    let destroy = async |_: &Withdrawn| {
+        let command = holder.disk().command("sh").args(WRITE);
+        let child = command.arg(volume.dir.join("file")).spawn().await?;
+        started.send(()).unwrap();
+        child.wait().await
+    };
+    let registry = sled.registry();
+    let destroy =
+        registry.destroy_dataset(id, sled::nested(), PATIENCE, destroy);
+    let (destroyed, release) = tokio::join!(destroy, async {
+        has_started.await.unwrap();
+        let release = lose_and_fence(&sled, id);
+        until("it is stuck", || is_stuck(&sled, id)).await;
+        drop(frozen);
+        release
+    });
+    assert!(destroyed.unwrap().unwrap().success());
     _ = proof(&release).await;
 }
