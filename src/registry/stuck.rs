@@ -23,7 +23,8 @@ impl Adoption {
         })
     }
 
-    /// The processes that must be seen to hang for the disk to be stuck, unless it cannot be.
+    /// The processes that must be seen to hang for the disk to be stuck, or
+    /// `None` if something else rules that out.
     fn suspects(&self) -> Option<BTreeSet<u32>> {
         let Lifecycle::Releasing(Departure {
             pool: Presence::Lost | Presence::Failed(_),
