@@ -39,7 +39,9 @@ impl Adoption {
         let mut holders = self.disk.gate.holders(None);
         if holders.is_empty() && !owner_waits {
             holders.clone_from(&self.release()?.findings()?.holders);
-            holders.first()?;
+            if holders.is_empty() {
+                return None;
+            }
         }
         let mut suspects = BTreeSet::new();
         suspects.extend(owner_waits.then(std::process::id));

@@ -45,9 +45,13 @@ pub(crate) fn delaying_exit(submit: impl FnOnce(Option<ExitDelay>)) {
     runtimes.push((runtime.id(), delay.clone()));
     drop(runtimes);
     submit(Some(delay));
-    let sentinel = Sentinel { runtime: runtime.clone(), delays };
+    drop_at_exit(&runtime, Sentinel { runtime: runtime.clone(), delays });
+}
+
+/// Keeps `value` in a task that never finishes.
+pub(super) fn drop_at_exit(runtime: &Handle, value: impl Send + 'static) {
     runtime.spawn(async move {
-        let _sentinel = sentinel;
+        let _value = value;
         std::future::pending::<()>().await;
     });
 }

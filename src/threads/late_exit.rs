@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-use super::exit::HURRIED_WAIT;
+use super::exit::{HURRIED_WAIT, drop_at_exit};
 
 /// How long the stand-in is given to start, since tokio's pool may be full.
 const START_WAIT: Duration = Duration::from_millis(100);
@@ -44,7 +44,7 @@ enum Stage {
 /// Tokio drops this without running it, if its pool has closed.
 struct StandIn(Option<Arc<Closures>>);
 
-/// Kept in a task that never finishes, and so dropped as its runtime ends.
+/// Dropped as its runtime ends.
 struct AtExit(Arc<Closures>);
 
 impl LateExitDelay {
@@ -67,11 +67,7 @@ impl LateExitDelay {
         let is_single =
             runtime.runtime_flavor() == RuntimeFlavor::CurrentThread;
         if is_single && is_first {
-            let at_exit = AtExit(closures.clone());
-            runtime.spawn(async move {
-                let _at_exit = at_exit;
-                std::future::pending::<()>().await;
-            });
+            drop_at_exit(runtime, AtExit(closures.clone()));
         }
         closures.state.lock().unwrap().running += 1;
         if !is_single {
