@@ -12,7 +12,7 @@ mod export;
 mod expunge;
 mod ledger;
 mod old_root;
-#[path = "../../../tests/support/program.rs"]
+#[path = "../../../../tests/support/program.rs"]
 mod program;
 mod scenario;
 #[path = "../support/sled.rs"]

@@ -6,13 +6,13 @@
 mod config;
 mod crashes;
 mod dead_device;
-#[path = "../../../tests/support/guest.rs"]
+#[path = "../../../../tests/support/guest.rs"]
 mod guest;
 mod life;
-#[path = "../../../tests/support/program.rs"]
+#[path = "../../../../tests/support/program.rs"]
 mod program;
 mod rig;
-#[path = "../../../tests/support/run.rs"]
+#[path = "../../../../tests/support/run.rs"]
 mod run;
 #[path = "../support/sled.rs"]
 mod sled;
