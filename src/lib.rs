@@ -94,7 +94,7 @@ mod registry;
 #[cfg(feature = "testing")]
 pub mod testing;
 
-#[cfg(test)]
+#[cfg(all(test, disk_lease_shuttle))]
 mod interleavings;
 
 #[cfg(doctest)]

@@ -1,6 +1,8 @@
-//! Locks and threads: std's, or the model checker's in this crate's unit tests.
+//! Locks and threads: std's, or those of the shuttle model checker when the
+//! unit tests are built with `--cfg disk_lease_shuttle`.
 
-#[cfg(test)]
-pub(crate) use shuttle::{sync::*, thread};
-#[cfg(not(test))]
+#[cfg(not(all(test, disk_lease_shuttle)))]
 pub(crate) use std::{sync::*, thread};
+
+#[cfg(all(test, disk_lease_shuttle))]
+pub(crate) use shuttle::{sync::*, thread};

@@ -1,4 +1,4 @@
-//! Runs everything in `examples/`. Each example checks its own outcome.
+//! Runs the lessons in `examples/`. Each one checks its own outcome.
 
 #[path = "support/program.rs"]
 mod program;
@@ -15,7 +15,9 @@ const HUNG_AFTER: Duration = Duration::from_secs(120);
 async fn every_example_succeeds() {
     let entries = Utf8Path::new("examples").read_dir_utf8().unwrap();
     let paths: Vec<_> = entries.map(|e| e.unwrap().into_path()).collect();
-    let names: Vec<_> = paths.iter().filter_map(|p| p.file_stem()).collect();
+    // The reference agent is a folder, with tests of its own.
+    let lessons = paths.iter().filter(|path| path.is_file());
+    let names: Vec<_> = lessons.filter_map(|path| path.file_stem()).collect();
     let programs = program::build(&names);
     for name in names {
         run(&programs[name]).await;

@@ -63,23 +63,19 @@ fn is_credited_after(meanwhile: fn(&mut State)) -> bool {
 
 #[test]
 fn a_scan_that_began_before_a_fact_is_not_credited() {
-    let check = || {
-        // A word that is only repeated must not keep every scan from counting.
-        assert!(is_credited_after(|s| _ = s.lose_or_fail(ID, Event::Lost)));
-        assert!(is_credited_after(|state| want(state, 2, &[])));
+    // A word that is only repeated must not keep every scan from counting.
+    assert!(is_credited_after(|s| _ = s.lose_or_fail(ID, Event::Lost)));
+    assert!(is_credited_after(|state| want(state, 2, &[])));
 
-        assert!(!is_credited_after(|state| {
-            want(state, 2, &[]);
-            state.adopt(spec()).unwrap();
-        }));
-        assert!(!is_credited_after(|state| {
-            let import = state.begin_import(spec()).unwrap();
-            state.end_import(import, Event::Lost);
-        }));
-        assert!(!is_credited_after(|state| {
-            state.offer(ID, DatasetName::DEBUG).unwrap();
-        }));
-    };
-    // The gate's lock is the model checker's in this build.
-    shuttle::check_random(check, 1);
+    assert!(!is_credited_after(|state| {
+        want(state, 2, &[]);
+        state.adopt(spec()).unwrap();
+    }));
+    assert!(!is_credited_after(|state| {
+        let import = state.begin_import(spec()).unwrap();
+        state.end_import(import, Event::Lost);
+    }));
+    assert!(!is_credited_after(|state| {
+        state.offer(ID, DatasetName::DEBUG).unwrap();
+    }));
 }

@@ -23,7 +23,7 @@ struct State {
 pub(crate) fn start() -> io::Result<()> {
     let mut state = STATE.lock().unwrap();
     // The model checker's locks work only on its own threads.
-    if !state.is_started && !cfg!(test) {
+    if !state.is_started && !cfg!(all(test, disk_lease_shuttle)) {
         thread::Builder::new().name("disk-timer".into()).spawn(run)?;
         state.is_started = true;
     }
