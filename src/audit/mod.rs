@@ -73,11 +73,11 @@ struct Shared {
 impl Auditor {
     pub(crate) fn new(audit: Audit, mounts: Arc<Mounts>) -> Self {
         #[cfg(target_os = "linux")]
-        let system = Some(linux::Linux);
+        let system = linux::Linux;
         #[cfg(not(target_os = "linux"))]
-        let system = cfg!(target_os = "illumos")
-            .then_some(illumos::Illumos(illumos::Kernel));
-        let scanner = system.map(|system| Scanner::new(system, PATIENCE));
+        let system = illumos::Illumos(illumos::Kernel);
+        let scanner =
+            Audit::NATIVE_IS_SUPPORTED.then(|| Scanner::new(system, PATIENCE));
         let shared = Shared { mounts, scanner, waiting: Mutex::default() };
         let thread = Pool::new("disk-audit", 1);
         Self { audit, thread, shared: Arc::new(shared) }

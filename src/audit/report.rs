@@ -12,7 +12,7 @@ use crate::names::PoolName;
 /// ```
 /// use disk_lease::{Audit, RegistryConfig};
 ///
-/// let audit = if cfg!(target_os = "macos") { Audit::Off } else { Audit::Native };
+/// let audit = if Audit::NATIVE_IS_SUPPORTED { Audit::Native } else { Audit::Off };
 /// let config = RegistryConfig { audit, ..Default::default() };
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +23,16 @@ pub enum Audit {
     Native,
     /// Trust the count alone. Every proof says so.
     Off,
+}
+
+impl Audit {
+    /// Whether [`Audit::Native`] works on this system. It is true on Linux and
+    /// illumos, which are also the systems where
+    /// [`require_mounts`](crate::RegistryConfig::require_mounts) works.
+    pub const NATIVE_IS_SUPPORTED: bool = cfg!(any(
+        target_os = "illumos",
+        all(target_os = "linux", not(disk_lease_no_audit))
+    ));
 }
 
 /// What the audit behind a proof could see.

@@ -17,7 +17,7 @@ use super::workers::MAX_THREADS;
 use super::{Findings, Hangs, Scope, Unanswered, UninspectedProcess};
 use crate::count::Holder;
 use crate::count::ProcessUse::{self, *};
-use crate::mounts::system::{illumos_device, parse_mnttab};
+use crate::mounts::system::{illumos_device, read_mnttab};
 use crate::mounts::table::Table;
 use crate::names::PoolName;
 
@@ -157,7 +157,9 @@ fn pid(n: u32) -> u32 {
 }
 
 fn table() -> Table {
-    Table::new("/".into(), parse_mnttab(mnttab().as_bytes()))
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, mnttab()).unwrap();
+    Table::new("/".into(), read_mnttab(file.path()).unwrap())
 }
 
 fn scan<const N: usize>(

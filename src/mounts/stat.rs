@@ -1,4 +1,7 @@
-//! One `stat`, with what tells one mount from another.
+//! A file's metadata, and the numbers that identify the file and its mount.
+//!
+//! Linux has `statx`, which also gives a mount id. Other systems use POSIX's
+//! `stat`, and so does Linux with `--cfg disk_lease_portable`.
 
 use std::os::fd::AsFd;
 use std::time::{Duration, SystemTime};
@@ -10,15 +13,12 @@ use rustix::path::Arg;
 use crate::names::{FileType, Metadata};
 
 #[cfg(target_os = "linux")]
-const STATX_MNT_ID_UNIQUE: u32 = 0x4000;
-
-#[cfg(target_os = "linux")]
 const SEARCH_ONLY: OFlags = OFlags::PATH;
 #[cfg(not(target_os = "linux"))]
 const SEARCH_ONLY: OFlags = OFlags::from_bits_retain(libc::O_SEARCH as _);
 
-/// Opens a directory, and never a link to one, just to look up names in it.
-/// That needs no permission to read it.
+/// Flags that open a directory only to look up names in it, which needs no
+/// permission to read it. They refuse a symlink to a directory.
 pub(crate) const SEARCH: OFlags = SEARCH_ONLY
     .union(OFlags::DIRECTORY)
     .union(OFlags::NOFOLLOW)
@@ -28,7 +28,8 @@ pub(crate) const SEARCH: OFlags = SEARCH_ONLY
 pub(crate) struct FileId {
     pub(crate) device: u64,
     pub(crate) inode: u64,
-    /// Linux only, where device and inode numbers are soon reused.
+    /// The time of creation. Only Linux has it, and needs it, because it soon
+    /// reuses device and inode numbers.
     birth: (i64, u32),
 }
 
@@ -36,11 +37,12 @@ pub(crate) struct FileId {
 pub(crate) struct Stat {
     pub(crate) metadata: Metadata,
     pub(crate) id: FileId,
-    /// Linux only: tells a bind mount from its source, which has its device.
+    /// On Linux this tells a bind mount from its source, which has the same
+    /// device. Elsewhere it is zero.
     pub(crate) mount_id: u64,
 }
 
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", not(disk_lease_portable)))]
 impl Stat {
     pub(crate) fn of(file: impl AsFd) -> Result<Self, Errno> {
         Self::at(file, c"")
@@ -50,6 +52,7 @@ impl Stat {
         use fs::StatxFlags as Want;
         let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH;
         // Since Linux 6.8 this gives a mount id that is never reused.
+        const STATX_MNT_ID_UNIQUE: u32 = 0x4000;
         let unique = Want::from_bits_retain(STATX_MNT_ID_UNIQUE);
         let wanted = Want::BASIC_STATS | Want::MNT_ID | unique | Want::BTIME;
         let stat = fs::statx(dir, name, flags, wanted)?;
@@ -66,7 +69,7 @@ impl Stat {
     }
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(any(not(target_os = "linux"), disk_lease_portable))]
 impl Stat {
     pub(crate) fn of(file: impl AsFd) -> Result<Self, Errno> {
         fs::fstat(file).map(Self::from_posix)
@@ -104,7 +107,7 @@ impl Stat {
 /// The id by which the mount table lists a file's mount, if it has one.
 pub(super) fn listed_mount_id(file: impl AsFd) -> Option<u64> {
     cfg_select! {
-        target_os = "linux" => {
+        all(target_os = "linux", not(disk_lease_portable)) => {
             let wanted = fs::StatxFlags::MNT_ID;
             let stat = fs::statx(file, c"", AtFlags::EMPTY_PATH, wanted).ok()?;
             (stat.stx_mask & wanted.bits() != 0).then_some(stat.stx_mnt_id)

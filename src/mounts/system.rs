@@ -12,10 +12,10 @@ use super::table::Mount;
 /// Blocks while any ZFS filesystem is being rolled back or unmounted, which on
 /// a dead pool is for ever.
 pub(super) fn read_mounts() -> io::Result<Vec<Mount>> {
-    if cfg!(target_os = "linux") {
+    if cfg!(all(target_os = "linux", not(disk_lease_no_audit))) {
         parse_mountinfo(&std::fs::read("/proc/thread-self/mountinfo")?)
     } else if cfg!(target_os = "illumos") {
-        Ok(parse_mnttab(&std::fs::read("/etc/mnttab")?))
+        read_mnttab(Path::new("/etc/mnttab"))
     } else {
         Err(io::Error::other("this system has none; see `require_mounts`"))
     }
@@ -25,7 +25,7 @@ pub(super) fn read_mounts() -> io::Result<Vec<Mount>> {
 /// kernel's caches alone. No filesystem is asked.
 pub(super) fn cached_mount_id(path: &Utf8Path) -> Option<u64> {
     cfg_select! {
-        target_os = "linux" => {
+        all(target_os = "linux", not(disk_lease_portable)) => {
             use rustix::fs::{CWD, Mode, ResolveFlags, openat2};
             let (flags, cached) = (super::stat::SEARCH, ResolveFlags::CACHED);
             let open = || openat2(CWD, path.as_str(), flags, Mode::empty(), cached);
@@ -76,12 +76,12 @@ pub(crate) fn parse_mountinfo(table: &[u8]) -> io::Result<Vec<Mount>> {
 /// illumos has a line for each mount, with tabs between `source point type
 /// options time`. Nothing is escaped, so a mount point may have tabs, and a
 /// mount whose point has a newline is left out.
-pub(crate) fn parse_mnttab(table: &[u8]) -> Vec<Mount> {
+pub(crate) fn read_mnttab(path: &Path) -> io::Result<Vec<Mount>> {
     let mut mounts = Vec::new();
-    for line in lines(table) {
+    for line in lines(&std::fs::read(path)?) {
         mounts.extend(parse_mnttab_line(line, &mounts));
     }
-    mounts
+    Ok(mounts)
 }
 
 fn parse_mnttab_line(line: &[u8], earlier: &[Mount]) -> Option<Mount> {

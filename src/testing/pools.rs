@@ -80,7 +80,7 @@ impl TestPools {
             require_mounts: false,
             ..Default::default()
         };
-        if cfg!(not(any(target_os = "linux", target_os = "illumos"))) {
+        if !Audit::NATIVE_IS_SUPPORTED {
             config.audit = Audit::Off;
         }
         configure(&mut config);

@@ -1,5 +1,7 @@
 //! The audit on Linux, with real processes.
 
+#![cfg(not(disk_lease_no_audit))]
+
 use std::fs::{self, File};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::{Child, Command, Stdio};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use camino::Utf8Path;
-use disk_lease::{Registry, RegistryConfig};
+use disk_lease::{Audit, Registry, RegistryConfig};
 use slog::Logger;
 
 use crate::adoption::{adopt_internal, adopt_u2s};
@@ -45,8 +45,14 @@ impl Agent {
         let os = Os::attach(root, storage)
             .await
             .with_context(|| format!("cannot use {root} as the root"))?;
+        // A real sled always has the audit. A developer's Mac does not.
+        let audit = match Audit::NATIVE_IS_SUPPORTED {
+            true => Audit::Native,
+            false => Audit::Off,
+        };
         let config = RegistryConfig {
             root: root.to_owned(),
+            audit,
             require_mounts: storage == Storage::Zfs,
             ..Default::default()
         };

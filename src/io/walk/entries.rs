@@ -62,12 +62,15 @@ pub(crate) fn set_permissions(at: Access<'_>, mode: u32) -> Result<(), Fault> {
     change_mode(&dir, name, permission_bits(mode))
 }
 
+/// A symlink may have been swapped in since the caller's check, so this must
+/// not follow one.
 #[cfg(not(target_os = "linux"))]
 fn change_mode(dir: &Dir, name: &str, mode: Mode) -> Result<(), Fault> {
     Ok(fs::chmodat(&dir.fd, name, mode, AtFlags::SYMLINK_NOFOLLOW)?)
 }
 
-/// Linux's `fchmodat` always follows a link, and one may have been swapped in.
+/// Linux's `fchmodat` always follows a symlink, so even the portable build
+/// opens the entry first and changes it through its descriptor.
 #[cfg(target_os = "linux")]
 fn change_mode(dir: &Dir, name: &str, mode: Mode) -> Result<(), Fault> {
     use std::os::fd::AsRawFd;

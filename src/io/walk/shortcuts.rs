@@ -18,7 +18,7 @@ use crate::mounts::stat::{FileId, SEARCH, Stat};
 use crate::mounts::{Boundaries, Mounts, Root};
 use crate::names::Location;
 
-/// Past this many, all are forgotten.
+/// The cache is emptied when it reaches this size.
 const MAX_SHORTCUTS: usize = 1024;
 
 #[derive(Default)]
@@ -59,15 +59,16 @@ impl Shortcuts {
     }
 }
 
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", not(disk_lease_portable)))]
 fn open_without_symlinks(path: &Utf8Path) -> Option<OwnedFd> {
     let plainly = fs::ResolveFlags::NO_SYMLINKS;
     fs::openat2(fs::CWD, path.as_str(), SEARCH, Mode::empty(), plainly).ok()
 }
 
-/// On illumos the check is one system call, `resolvepath`. A link swapped in
-/// after it leads to a directory that is refused, or to the one that was meant.
-#[cfg(not(target_os = "linux"))]
+/// On illumos the check for symlinks is one system call, `resolvepath`. A link
+/// that is swapped in after the check does no harm, because the caller accepts
+/// the directory only if it is the one that it remembered.
+#[cfg(any(not(target_os = "linux"), disk_lease_portable))]
 fn open_without_symlinks(path: &Utf8Path) -> Option<OwnedFd> {
     (path.canonicalize_utf8().ok()? == path).then_some(())?;
     fs::open(path.as_str(), SEARCH, Mode::empty()).ok()

@@ -166,10 +166,14 @@ async fn a_device_is_not_a_file() -> TestResult {
 
 #[tokio::test]
 async fn a_dataset_that_is_not_mounted_gets_no_write() -> TestResult {
-    let required = Rig::with(|config| config.require_mounts = true).await;
-    let missing = Rig::with(|config| config.audit = Audit::Off).await;
+    let missing = Rig::new().await;
     fs::remove_dir(&missing.dir)?;
-    for rig in [&required, &missing] {
+    // Only a system with a mount table can tell a bare directory from a mount.
+    let mut bare = None;
+    if Audit::NATIVE_IS_SUPPORTED {
+        bare = Some(Rig::with(|config| config.require_mounts = true).await);
+    }
+    for rig in bare.iter().chain([&missing]) {
         let lease = rig.lease("test");
         let debug = disk(&lease).dataset(DEBUG)?;
         let (path, other) = (debug.join("a")?, debug.join("b")?);
@@ -178,7 +182,7 @@ async fn a_dataset_that_is_not_mounted_gets_no_write() -> TestResult {
         assert_all(&errors_as_an_entry!(path, other), ErrorKind::NotMounted);
         assert_eq!(error(io!(path.read())).io_kind(), IoKind::Other);
     }
-    assert!(names_in(&required.dir).is_empty());
+    assert!(bare.iter().all(|rig| names_in(&rig.dir).is_empty()));
     assert!(!missing.dir.exists());
     Ok(())
 }

@@ -21,7 +21,14 @@ pub fn passed_alone() -> bool {
         return false;
     }
     let name = std::thread::current().name().unwrap().to_owned();
-    let mut again = Command::new("/proc/self/exe");
+    // The user `nobody` may be shut out of the build directory, so reach the
+    // program through `/proc` where that is possible.
+    let program = cfg_select! {
+        target_os = "linux" => "/proc/self/exe",
+        target_os = "illumos" => "/proc/self/object/a.out",
+        _ => std::env::current_exe().unwrap(),
+    };
+    let mut again = Command::new(program);
     again.args(["--exact", &name]).env(ALONE, "1");
     if geteuid().is_root() {
         again.uid(NOBODY).gid(NOBODY).env_remove("TMPDIR");

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use camino::Utf8Path;
-use disk_lease::{DiskId, DiskState, Generation, PoolName, Removal};
+use disk_lease::{Audit, DiskId, DiskState, Generation, PoolName, Removal};
 use futures::Stream;
 use serde_json::{Map, json};
 use sha2::{Digest, Sha256};
@@ -104,10 +104,18 @@ async fn tell(root: &Utf8Path) -> Result<()> {
     let cut = cut.context("a fenced download should fail")?;
     timeline.say(format!("The download ends in an error: {cut}."));
 
-    timeline.say("VM 1 halts at last. The count is zero, so the audit runs.");
+    timeline.say("VM 1 halts at last, which brings the count to zero.");
     std::fs::remove_file(agent.os.zone_wedge_file(&vm(1)))?;
-    timeline.follow(&release, &[None]).await;
-    timeline.say("That process exits.");
+    if Audit::NATIVE_IS_SUPPORTED {
+        timeline.say("The audit now looks for processes that took no lease.");
+        timeline.follow(&release, &[None]).await;
+        timeline.say("That process exits.");
+    } else {
+        timeline.say(
+            "SKIPPED: this system has no audit. On Linux or illumos it would \
+             name the process that was left on a, and delay the proof.",
+        );
+    }
     outsider.wait().await?;
     let proof = release.relinquished().await?;
     timeline.note(&[]);
