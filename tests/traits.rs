@@ -102,7 +102,7 @@ macro_rules! chain {
 
 chain!(Async);
 chain!(Blocking);
-unique_places!(FileStream<ReadOnly>, FileStream<Writable>);
+unique_places!(FileStream);
 
 /// A file has its own mode's I/O traits, and never the other mode's.
 macro_rules! files {

@@ -62,7 +62,8 @@ impl<'lease, M: Mode> LeasedCommand<'lease, M> {
     /// Adds the real form of `path`, which may be on another disk.
     pub fn leased_arg(mut self, path: &LeasedPath<'lease, M>) -> Self {
         self.paths.push((Some(self.launch.args.len()), path.clone()));
-        self.holding(path).arg("") // `prepare` fills it in.
+        // `prepare` replaces this placeholder with the real path.
+        self.holding(path).arg(path.to_string())
     }
 
     /// Adds the name that `zfs` knows `dataset` by. It need not exist yet.
@@ -196,7 +197,15 @@ impl<'lease, M: Mode> LeasedCommand<'lease, M> {
     }
 }
 
-/// Without the arguments, which include real paths.
+/// The program and its arguments, each quoted as by std's `Command`, for logs
+/// and errors. A leased path is shown as its [`Location`].
+impl<M: Mode> fmt::Display for LeasedCommand<'_, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.launch.program)?;
+        self.launch.args.iter().try_for_each(|arg| write!(f, " {arg:?}"))
+    }
+}
+
 impl<M: Mode> fmt::Debug for LeasedCommand<'_, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "LeasedCommand({:?})", self.launch.program)

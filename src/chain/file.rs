@@ -6,7 +6,7 @@ use super::mode::runner;
 use super::sealed::Sealed;
 use super::{Async, Blocking, BlockingTask, Lease, Mode};
 use crate::io::FileHandle;
-use crate::names::Result;
+use crate::names::{Location, Result};
 
 /// What a file is open for: [`ReadOnly`] or [`Writable`].
 ///
@@ -133,7 +133,7 @@ impl Drop for Borrow<'_> {
 /// As for a [`LeasedFile`].
 pub struct OwnedFile<A: FileAccess = ReadOnly, M: Mode = Async> {
     pub(super) handle: FileHandle,
-    lease: Lease,
+    pub(super) lease: Lease,
     state: PhantomData<(A, M)>,
 }
 
@@ -197,9 +197,7 @@ impl<A: FileAccess, M: Mode> OwnedFile<A, M> {
     pub fn release_requested(
         &self,
     ) -> impl Future<Output = ()> + Send + use<A, M> {
-        let (gate, id) = (self.lease.disk.gate.clone(), self.lease.id);
-        let dataset = self.location().enclosing_dataset();
-        async move { gate.requested(id, Some(&dataset)).await }
+        release_requested(&self.lease, self.handle.location())
     }
 
     /// Like [`LeasedFile::close`].
@@ -235,4 +233,14 @@ impl<A: FileAccess> OwnedFile<A, Blocking> {
         let handle = self.handle.run_by(runner::<Async>());
         OwnedFile { handle, lease: self.lease, state: PhantomData }
     }
+}
+
+/// Returns once `lease`'s disk, or the dataset that `file` is in, is asked for.
+pub(super) fn release_requested(
+    lease: &Lease,
+    file: &Location,
+) -> impl Future<Output = ()> + Send + use<> {
+    let (gate, id) = (lease.disk.gate.clone(), lease.id);
+    let dataset = file.enclosing_dataset();
+    async move { gate.requested(id, Some(&dataset)).await }
 }

@@ -57,6 +57,14 @@ macro_rules! readable {
                 })
             }
 
+            /// The same as std's type, for code such as
+            /// `tar::Header::set_metadata`. It holds no path or descriptor.
+            pub fn std_metadata(&self) -> M::Output<'_, std::fs::Metadata> {
+                run::<M, _>(&self.handle, FileJob::Read, |file| {
+                    file.call("stat", File::metadata)
+                })
+            }
+
             /// Writes out what was accepted, and makes the file durable.
             pub fn sync_all(&self) -> M::Output<'_, ()> {
                 run::<M, _>(&self.handle, FileJob::Read, |file| {

@@ -9,8 +9,11 @@ use crate::names::{Metadata, Result};
 /// The entries of a directory or tree, with siblings in no particular order.
 ///
 /// They have all been read already, so this is a plain iterator in both modes
-/// and keeps nothing open. An entry that could not be read, or whose name is
-/// not UTF-8, is an `Err` among the rest. There are at most four million.
+/// and keeps nothing open. There are at most four million.
+///
+/// An entry that could not be read, or whose name is not UTF-8, is an `Err`.
+/// Errors come after all the other entries, so a loop that stops at the first
+/// has done everything that it could.
 ///
 /// ```
 /// # use disk_lease::{DatasetName, testing::TestSled};

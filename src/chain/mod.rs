@@ -18,6 +18,7 @@ mod process_group;
 mod real_path;
 mod staged;
 mod stream;
+mod write_stream;
 
 pub use blocking_task::BlockingTask;
 pub use child::LeasedChild;

@@ -214,7 +214,7 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
 }
 
 impl<'lease, M: Mode> LeasedPath<'lease, M> {
-    fn admit(&self, action: &'static str) -> Result<Permit> {
+    pub(super) fn admit(&self, action: &'static str) -> Result<Permit> {
         let (lease, mode) = (self.disk.lease, self.creation_mode);
         Permit::new(&lease.disk, lease.id, action, self.location(), mode)
     }

@@ -5,7 +5,7 @@ use std::panic::resume_unwind;
 use camino::{Utf8Path, Utf8PathBuf};
 use rustix::io::Errno;
 
-use super::{Blocking, BlockingTask, LeasedPath, Mode, Op};
+use super::{Async, Blocking, BlockingTask, LeasedPath, Mode, Op};
 use crate::count::{Hold, Origin, Use, Voucher};
 use crate::io::{Access, Order, entries};
 use crate::names::{ErrorKind, Fault, Result};
@@ -20,15 +20,13 @@ pub(super) struct RealPath {
 
 /// An async closure whose future is `Send`, which Rust has no direct way to ask
 /// for.
-pub trait GivesSendFuture<'path, T>:
-    FnOnce(&'path Utf8Path) -> Self::Future
-{
+pub trait GivesSendFuture<Arg, T>: FnOnce(Arg) -> Self::Future {
     type Future: Future<Output = T> + Send;
 }
 
-impl<'path, T, F, Fut> GivesSendFuture<'path, T> for F
+impl<Arg, T, F, Fut> GivesSendFuture<Arg, T> for F
 where
-    F: FnOnce(&'path Utf8Path) -> Fut,
+    F: FnOnce(Arg) -> Fut,
     Fut: Future<Output = T> + Send,
 {
     type Future = Fut;
@@ -66,7 +64,7 @@ impl<'lease> LeasedPath<'lease> {
         work: impl FnOnce(&Utf8Path) -> T + Send + 'static,
     ) -> Op<'lease, T> {
         let (real, disk) = (self.lend_real_path(), &self.disk.lease.disk);
-        super::Async::deliver(async move {
+        Async::deliver(async move {
             let real = real.await?;
             BlockingTask::spawn(disk, move || real.lend(work)).await
         })
@@ -83,19 +81,65 @@ impl<'lease> LeasedPath<'lease> {
     where
         T: Send + 'static,
         F: AsyncFnOnce(&Utf8Path) -> T + Send + 'static,
-        F: for<'path> GivesSendFuture<'path, T>,
+        F: for<'path> GivesSendFuture<&'path Utf8Path, T>,
     {
-        let (real, location) = (self.lend_real_path(), self.location());
-        super::Async::deliver(async move {
-            let task = tokio::spawn(real.await?.lend_async(work));
-            task.await.map_err(|error| match error.try_into_panic() {
-                Ok(panic) => resume_unwind(panic),
-                Err(ended) => {
-                    Fault::Io(ended.into()).error_at("lend", &location)
-                }
-            })
+        let real = self.lend_real_path();
+        Async::deliver(
+            async move { in_task(real.await?.lend_async(work)).await },
+        )
+    }
+
+    /// Like [`with_real_path_async`](Self::with_real_path_async), for several
+    /// paths, which may be on different disks. `work` gets them in this order.
+    ///
+    /// ```
+    /// # use disk_lease::{DatasetName, LeasedPath, testing::TestSled};
+    /// # #[tokio::main] async fn main() -> std::io::Result<()> {
+    /// # let sled = TestSled::new(2).await;
+    /// # let leases = sled.registry().consumer("example").leases();
+    /// # let debug = leases.datasets(DatasetName::DEBUG);
+    /// let paths = [debug[0].join("log")?, debug[1].join("archived")?];
+    /// # paths[0].write("old").await?;
+    /// let copy = LeasedPath::with_real_paths_async(&paths, async |real| {
+    ///     tokio::fs::copy(&real[0], &real[1]).await
+    /// });
+    /// assert_eq!(copy.await??, 3);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `work` does not run if `with_real_path` would refuse any of the paths.
+    #[track_caller]
+    pub fn with_real_paths_async<T, F>(paths: &[Self], work: F) -> Op<'lease, T>
+    where
+        T: Send + 'static,
+        F: AsyncFnOnce(&[Utf8PathBuf]) -> T + Send + 'static,
+        F: for<'paths> GivesSendFuture<&'paths [Utf8PathBuf], T>,
+    {
+        // A closure here would hide the call site from `#[track_caller]`.
+        let mut lending = Vec::new();
+        for path in paths {
+            lending.push(path.lend_real_path());
+        }
+        Async::deliver(async move {
+            let mut reals = Vec::new();
+            for real in lending {
+                reals.push(real.await?);
+            }
+            in_task(RealPath::lend_all(reals, work)).await
         })
     }
+}
+
+/// Runs `work` to its end, even if this future is dropped.
+async fn in_task<T: Send + 'static>(
+    work: impl Future<Output = T> + Send + 'static,
+) -> Result<T> {
+    tokio::spawn(work).await.map_err(|error| match error.try_into_panic() {
+        Ok(panic) => resume_unwind(panic),
+        Err(ended) => Fault::Io(ended.into()).error("lend a real path"),
+    })
 }
 
 impl LeasedPath<'_, Blocking> {
@@ -122,9 +166,17 @@ impl RealPath {
 
     async fn lend_async<T>(
         self,
-        work: impl for<'p> GivesSendFuture<'p, T>,
+        work: impl for<'p> GivesSendFuture<&'p Utf8Path, T>,
     ) -> T {
         work(&self.path).await
+    }
+
+    async fn lend_all<T>(
+        all: Vec<Self>,
+        work: impl for<'p> GivesSendFuture<&'p [Utf8PathBuf], T>,
+    ) -> T {
+        let paths: Vec<_> = all.iter().map(|real| real.path.clone()).collect();
+        work(&paths).await
     }
 }
 

@@ -1,21 +1,26 @@
-//! A file as a response body.
+//! A range of a file as a response body.
 
-use std::fmt;
 use std::ops::Range;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
+use std::{fmt, io};
 
 use bytes::Bytes;
 use futures_core::Stream;
 
-use super::{FileAccess, OwnedFile, ReadOnly};
-use crate::io::Chunks;
-use crate::names::Result;
+use super::{Async, FileAccess, Lease, LeasedPath, Mode, Op, OwnedFile};
+use crate::io::content::{RangeStart, start_range};
+use crate::io::{CHUNK, Chunks, FileHandle, Order, Permit, Runner};
+use crate::names::{Error, Fault, Location, Metadata, Result};
 
-/// A range of an [`OwnedFile`], as a stream of buffers that need no copying.
+/// Enough that the disk's thread has work while the caller is being woken.
+const CHUNKS_AHEAD: usize = 4;
+
+/// A range of a file, as a stream of buffers that need no copying.
 ///
-/// It reads up to 768 KiB ahead. Like its file, it holds the disk until it is
-/// dropped or fenced.
+/// It comes from [`LeasedPath::read_range`] or [`OwnedFile::into_stream`], and
+/// reads up to 768 KiB ahead. It has a lease of its own, so it holds the disk
+/// until it is dropped or fenced.
 ///
 /// ```
 /// # use disk_lease::{DatasetName, testing::TestSled};
@@ -25,10 +30,9 @@ use crate::names::Result;
 /// # let lease = sled.registry().consumer("example").lease(sled.disk_ids()[0])?;
 /// # let path = lease.disk().dataset(DatasetName::DEBUG)?.join("bundle.zip")?;
 /// path.write("a bundle").await?;
-/// let file = path.open().await?.into_owned()?;
-/// let len = file.metadata().await?.len();
-/// let body: Vec<_> = file.into_stream(2..len).try_collect().await?;
-/// assert_eq!(body.concat(), b"bundle");
+/// let (metadata, body) = path.read_range(|len| 2..len).await?;
+/// assert_eq!((metadata.len(), body.range()), (8, 2..8));
+/// assert_eq!(body.try_collect::<Vec<_>>().await?.concat(), b"bundle");
 /// # Ok(()) }
 /// ```
 ///
@@ -38,39 +42,143 @@ use crate::names::Result;
 /// [`UnexpectedEof`](std::io::ErrorKind::UnexpectedEof) if the file is too
 /// short.
 #[must_use = "a stream does nothing until it is polled"]
-pub struct FileStream<A: FileAccess = ReadOnly> {
-    file: OwnedFile<A>,
+pub struct FileStream {
+    /// Bytes that were read as the file was opened, and come before `chunks`.
+    first_chunk: Vec<u8>,
     chunks: Chunks,
+    end: u64,
+    /// Absent once there is nothing more to read.
+    file: Option<FileHandle>,
+    location: Location,
+    lease: Lease,
+}
+
+/// Serving a range.
+impl<'lease> LeasedPath<'lease> {
+    /// Opens the file, and streams the range that `choose` picks, given the
+    /// file's length. See [`FileStream`].
+    ///
+    /// Opening, the metadata and the first 192 KiB take one trip to the disk's
+    /// threads. `choose` runs there, so it must not block.
+    #[track_caller]
+    pub fn read_range(
+        &self,
+        choose: impl FnOnce(u64) -> Range<u64> + Send + 'static,
+    ) -> Op<'lease, (Metadata, FileStream)> {
+        let (lender, location) = (self.disk.lease, self.location());
+        let origin = lender.origin();
+        Async::deliver(async move {
+            let lease = Lease::lent_by(&lender.disk, lender.id, origin?)?;
+            let (disk, order) = (&lease.disk, Order::reads(&location));
+            let permit =
+                Permit::new(disk, lease.id, "read", location.clone(), None)?;
+            let choose = std::sync::Mutex::new(Some(choose));
+            let start = permit.start(Runner::Pool, order, move |at| {
+                start_range(at, |len| {
+                    choose.lock().unwrap().take().unwrap()(len)
+                })
+            });
+            let RangeStart { metadata, range, first_chunk, rest } =
+                start.await?;
+            let stream = FileStream {
+                chunks: Chunks::starting_at(
+                    range.start + first_chunk.len() as u64,
+                ),
+                first_chunk,
+                end: range.end,
+                file: rest.map(FileHandle::closed_by_pool),
+                location,
+                lease,
+            };
+            Ok((metadata, stream))
+        })
+    }
 }
 
 impl<A: FileAccess> OwnedFile<A> {
     /// Streams the bytes at these offsets, whatever the file's position.
-    pub fn into_stream(self, range: Range<u64>) -> FileStream<A> {
-        FileStream { file: self, chunks: Chunks::new(range) }
+    pub fn into_stream(self, range: Range<u64>) -> FileStream {
+        FileStream {
+            first_chunk: Vec::new(),
+            chunks: Chunks::starting_at(range.start),
+            end: range.end,
+            location: self.location(),
+            file: Some(self.handle),
+            lease: self.lease,
+        }
     }
 }
 
-impl<A: FileAccess> FileStream<A> {
-    /// The file, for its lease and its location.
-    pub fn file(&self) -> &OwnedFile<A> {
-        &self.file
+impl FileStream {
+    /// The offsets of the bytes that the stream has yet to give.
+    pub fn range(&self) -> Range<u64> {
+        self.chunks.offset() - self.first_chunk.len() as u64..self.end
+    }
+
+    /// Where the file was when it was opened.
+    pub fn location(&self) -> Location {
+        self.location.clone()
+    }
+
+    /// The stream's lease.
+    pub fn lease(&self) -> &Lease {
+        &self.lease
+    }
+
+    /// Like [`OwnedFile::release_requested`].
+    pub fn release_requested(&self) -> impl Future<Output = ()> + Send + use<> {
+        super::file::release_requested(&self.lease, &self.location)
+    }
+
+    fn read_ahead(&mut self) {
+        if let Some(handle) = &self.file {
+            let source = (&handle.file, Runner::Pool);
+            self.chunks.read_ahead(source, CHUNK, CHUNKS_AHEAD, self.end);
+        }
+    }
+
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Vec<u8>>> {
+        let chunk = match std::mem::take(&mut self.first_chunk) {
+            first if first.is_empty() => ready!(self.chunks.poll_next(cx))?,
+            first => first,
+        };
+        // A fence ends the stream even if chunks were read before it.
+        self.file.iter().try_for_each(|handle| handle.file.check("read"))?;
+        if chunk.is_empty() {
+            let why =
+                format!("it has no byte at offset {}", self.range().start);
+            let error = io::Error::new(io::ErrorKind::UnexpectedEof, why);
+            let error = Fault::from(error).error_at("read", &self.location);
+            return Poll::Ready(Err(error));
+        }
+        Poll::Ready(Ok(chunk))
     }
 }
 
-impl<A: FileAccess> Stream for FileStream<A> {
+impl Stream for FileStream {
     type Item = Result<Bytes>;
 
     fn poll_next(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Bytes>>> {
-        let Self { file, chunks } = self.get_mut();
-        chunks.poll_next(cx, &file.handle).map_ok(Bytes::from)
+        if self.range().is_empty() {
+            self.file = None;
+            return Poll::Ready(None);
+        }
+        self.read_ahead();
+        let chunk = ready!(self.poll_chunk(cx));
+        match chunk {
+            Ok(_) => self.read_ahead(),
+            // Nothing follows an error.
+            Err(_) => self.chunks = Chunks::starting_at(self.end),
+        }
+        Poll::Ready(Some(chunk.map(Bytes::from).map_err(Error::heard)))
     }
 }
 
-impl<A: FileAccess> fmt::Debug for FileStream<A> {
+impl fmt::Debug for FileStream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "FileStream({})", self.file.location())
+        write!(f, "FileStream({})", self.location)
     }
 }

@@ -10,6 +10,6 @@ mod sched;
 mod walk;
 
 pub(crate) use disk::Disk;
-pub(crate) use file::{Chunks, FileHandle, FileJob, OpenFile};
+pub(crate) use file::{Batches, CHUNK, Chunks, FileHandle, FileJob, OpenFile};
 pub(crate) use sched::{Job, Order, Reply, Runner};
 pub(crate) use walk::{Access, Permit, content, entries, links, staging, tree};

@@ -54,8 +54,9 @@ async fn tar_and_flate2_write_and_read_an_archive() -> TestResult {
         let gz = GzEncoder::new(archive.create()?, Compression::fast());
         let (mut tar, mut header) =
             (tar::Builder::new(gz), tar::Header::new_gnu());
-        header.set_size(log.metadata()?.len());
-        tar.append_data(&mut header, "log", log.open()?)?;
+        let log = log.open()?;
+        header.set_metadata(&log.std_metadata()?);
+        tar.append_data(&mut header, "log", log)?;
         tar.into_inner()?.finish()?.close()?;
 
         let mut tar = tar::Archive::new(GzDecoder::new(archive.open()?));

@@ -100,3 +100,14 @@ async fn a_fence_refuses_a_command_that_waits_for_its_path() -> TestResult {
     drop(proof(&release).await);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_command_displays_its_arguments_and_no_real_path() {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let command = lease.disk().command("tar").arg("two\nlines");
+    let shown = command.leased_arg(&path(&lease, "a b")).to_string();
+    let pool = lease.disk().pool();
+    let expected = format!(r#""tar" "two\nlines" "[{pool}/crypt/debug] a b""#);
+    assert_eq!(shown, expected);
+}

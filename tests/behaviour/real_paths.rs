@@ -266,3 +266,36 @@ async fn no_real_path_leads_through_a_link_or_beneath_a_mount() -> TestResult {
     assert_eq!(rig.holders(), ["test: lease"]);
     Ok(())
 }
+
+#[tokio::test]
+async fn several_real_paths_hold_their_disks_past_cancellation() -> TestResult {
+    let rig = Rig::new().await;
+    let (lease, other) = (rig.lease("test"), rig.lease_other());
+    let paths = [path(&other, "from"), path(&lease, "to")];
+    paths[0].write("archived").await?;
+    let (started, has_started) = tokio::sync::oneshot::channel();
+    let (resume, paused) = tokio::sync::oneshot::channel();
+    let copy = disk_lease::LeasedPath::with_real_paths_async(
+        &paths,
+        async move |real| {
+            started.send(()).unwrap();
+            paused.await.unwrap();
+            tokio::fs::copy(&real[0], &real[1]).await.unwrap();
+        },
+    );
+    tokio::select! {
+        ended = copy => panic!("{ended:?}"),
+        started = has_started => started?,
+    }
+    drop(paths);
+    drop((lease, other));
+
+    let releases = [rig.expunge().await, rig.sled.expunge(rig.other).await];
+    assert!(releases.iter().all(|release| held_by(release).len() == 1));
+    resume.send(()).unwrap();
+    for release in &releases {
+        drop(proof(release).await);
+    }
+    assert_eq!(rig.real("to"), "archived");
+    Ok(())
+}

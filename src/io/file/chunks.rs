@@ -1,74 +1,76 @@
-//! A range of a file, read ahead in buffers that the caller then owns.
+//! Reading a file in consecutive chunks, ahead of whoever consumes them. Async
+//! files, streams and copies between disks all read this way.
 
 use std::collections::VecDeque;
-use std::fs::File;
-use std::io;
-use std::ops::Range;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use super::{FileHandle, FileJob, OpenFile, read_into};
-use crate::io::Job;
-use crate::names::{Error, Result};
+use super::{FileJob, OpenFile, read_chunk};
+use crate::io::{Job, Runner};
+use crate::names::Result;
 
-const CHUNK: u64 = 192 * 1024;
-/// Enough that the disk's thread has work while the caller is being woken.
-const CHUNKS_AHEAD: usize = 4;
+/// The size of each chunk of a stream or a copy.
+pub(crate) const CHUNK: u64 = 192 * 1024;
 
+#[derive(Default)]
 pub(crate) struct Chunks {
-    /// What has not been asked for yet.
-    rest: Range<u64>,
-    /// The inner result, so that it is not logged if nobody wants it.
-    reads: VecDeque<Job<Result<Vec<u8>>>>,
+    /// The offset of the next byte that `poll_next` will give.
+    offset: u64,
+    /// The reads that have started, each with the length that it asked for.
+    /// The error is inside the job's value, so that a read ahead which nobody
+    /// wants is not logged as a failure.
+    reads: VecDeque<(u64, Job<Result<Vec<u8>>>)>,
 }
 
 impl Chunks {
-    pub(crate) fn new(range: Range<u64>) -> Self {
-        Self { rest: range, reads: VecDeque::new() }
+    pub(crate) fn starting_at(offset: u64) -> Self {
+        Self { offset, reads: VecDeque::new() }
     }
 
-    /// Nothing follows an error.
+    pub(crate) fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// Starts reads of `size` bytes, none of them past `end`, until `depth` are
+    /// under way.
+    pub(crate) fn read_ahead(
+        &mut self,
+        (file, runner): (&Arc<OpenFile>, Runner),
+        size: u64,
+        depth: usize,
+        end: u64,
+    ) {
+        let requested: u64 = self.reads.iter().map(|(len, _)| len).sum();
+        let mut offset = self.offset + requested;
+        while self.reads.len() < depth && offset < end {
+            let len = size.min(end - offset);
+            let read = move |file: &OpenFile| {
+                Ok(file.call("read", |file| read_chunk(file, offset, len)))
+            };
+            self.reads
+                .push_back((len, file.start(runner, FileJob::Read, read)));
+            offset += len;
+        }
+    }
+
+    /// The result of the oldest read, which is empty at EOF or if no read has
+    /// started.
     pub(crate) fn poll_next(
         &mut self,
         cx: &mut Context<'_>,
-        file: &FileHandle,
-    ) -> Poll<Option<Result<Vec<u8>>>> {
-        self.read_ahead(file);
-        let Some(read) = self.reads.front_mut() else {
-            return Poll::Ready(None);
+    ) -> Poll<Result<Vec<u8>>> {
+        let Some((len, read)) = self.reads.front_mut() else {
+            return Poll::Ready(Ok(Vec::new()));
         };
         let chunk = ready!(Pin::new(read).poll(cx)).flatten();
-        let chunk = file.file.check("read").and(chunk).map_err(Error::heard);
-        self.reads.pop_front();
-        match chunk {
-            Ok(_) => self.read_ahead(file),
-            Err(_) => *self = Self::new(0..0),
+        let got = chunk.as_ref().map_or(0, |bytes| bytes.len() as u64);
+        self.offset += got;
+        // After a short read, the later ones are at the wrong offsets.
+        match got == *len {
+            true => drop(self.reads.pop_front()),
+            false => self.reads.clear(),
         }
-        Poll::Ready(Some(chunk))
+        Poll::Ready(chunk)
     }
-
-    fn read_ahead(&mut self, file: &FileHandle) {
-        while self.reads.len() < CHUNKS_AHEAD && !self.rest.is_empty() {
-            let offset = self.rest.start;
-            let len = CHUNK.min(self.rest.end - offset);
-            self.rest.start += len;
-            let read = move |file: &OpenFile| {
-                Ok(file.call("read", |f| read_exactly(f, offset, len as usize)))
-            };
-            self.reads.push_back(file.start(FileJob::Read, read));
-        }
-    }
-}
-
-fn read_exactly(file: &File, offset: u64, len: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(len);
-    while bytes.len() < len {
-        let at = offset + bytes.len() as u64;
-        if read_into(file, at, &mut bytes)? == 0 {
-            let message = format!("it has no byte at offset {at}");
-            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, message));
-        }
-    }
-    bytes.truncate(len);
-    Ok(bytes)
 }

@@ -19,7 +19,7 @@ use crate::names::{Error, Fault, Location, Result};
 use crate::sync::thread;
 
 pub(crate) struct FileHandle {
-    pub(in crate::io) file: Arc<OpenFile>,
+    pub(crate) file: Arc<OpenFile>,
     ticket_slot: usize,
     runner: Runner,
     closer: Closer,
@@ -63,6 +63,11 @@ impl FileHandle {
     /// For a file that may be dropped anywhere, a runtime's thread included.
     pub(crate) fn closed_by_pool(mut self) -> Self {
         self.closer = Closer::Runner(Runner::Pool);
+        self
+    }
+
+    pub(crate) fn at(mut self, position: u64) -> Self {
+        self.position = position;
         self
     }
 

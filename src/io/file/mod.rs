@@ -1,5 +1,6 @@
 //! Open files.
 
+mod batches;
 mod chunks;
 mod handle;
 mod inodes;
@@ -7,8 +8,9 @@ mod open_file;
 mod read_ahead;
 mod write_queue;
 
-pub(crate) use chunks::Chunks;
+pub(crate) use batches::Batches;
+pub(crate) use chunks::{CHUNK, Chunks};
 pub(crate) use handle::FileHandle;
 pub(super) use inodes::Inodes;
 pub(crate) use open_file::{FileJob, OpenFile};
-pub(super) use open_file::{Naming, read_into};
+pub(super) use open_file::{Naming, read_chunk, read_into};

@@ -1,12 +1,13 @@
 //! An open file's descriptor, shared by its handle, its jobs and the fence.
 
 use std::fs::{File, FileTimes};
-use std::io::{self, Write};
+use std::io::{self, IoSlice, Write};
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, OnceLock, Weak};
 
+use bytes::Bytes;
 use rustix::buffer::spare_capacity;
-use rustix::io::{pread, retry_on_intr};
+use rustix::io::{pread, pwritev, retry_on_intr};
 use slog::error;
 
 use super::FileHandle;
@@ -15,7 +16,7 @@ use super::write_queue::WriteQueue;
 use crate::count::{Revoke, Ticket};
 use crate::io::sched::{Key, Lineage};
 use crate::io::staging::{self, Staging};
-use crate::io::{Disk, Order, Permit};
+use crate::io::{Disk, Job, Order, Permit, Runner};
 use crate::mounts::stat::Stat;
 use crate::names::{Error, ErrorKind, Fault, Location, Result};
 use crate::sync::Mutex;
@@ -136,13 +137,49 @@ impl OpenFile {
         order.awaiting(handle).marking(handle)
     }
 
+    pub(super) fn start<T: Send + 'static>(
+        self: &Arc<Self>,
+        runner: Runner,
+        how: FileJob,
+        work: impl Fn(&Self) -> Result<T> + Send + 'static,
+    ) -> Job<T> {
+        let file = self.clone();
+        Job::start(&self.disk, runner, self.order(how), move |_| work(&file))
+    }
+
+    /// Writes `pieces` one after another, starting at `offset`.
+    pub(super) fn write_pieces(
+        &self,
+        mut offset: u64,
+        pieces: &[Bytes],
+    ) -> Result<()> {
+        self.check("write")?;
+        let pieces = pieces.iter().filter(|piece| !piece.is_empty());
+        let mut slices: Vec<_> = pieces.map(|p| IoSlice::new(p)).collect();
+        let written = self.store("write", |file| {
+            let mut rest = &mut slices[..];
+            while !rest.is_empty() {
+                match retry_on_intr(|| pwritev(file, rest, offset))? {
+                    0 => return Err(io::ErrorKind::WriteZero.into()),
+                    len => {
+                        IoSlice::advance_slices(&mut rest, len);
+                        offset += len as u64;
+                    }
+                }
+            }
+            Ok(())
+        });
+        self.inode.note_accepted();
+        written
+    }
+
     fn may_be_unlinked(&self) -> bool {
         self.is_temporary
             || self.disk.turns.unlinks() != self.unlinks_before_open
     }
 
     /// Refuses a file that has failed or been fenced. Does not block.
-    pub(super) fn check(&self, action: &'static str) -> Result<()> {
+    pub(crate) fn check(&self, action: &'static str) -> Result<()> {
         if let Some(failure) = self.failure.get() {
             Err(failure.clone())
         } else if self.is_fenced.load(SeqCst) {
@@ -270,4 +307,16 @@ pub(in crate::io) fn read_into(
     bytes: &mut Vec<u8>,
 ) -> io::Result<usize> {
     Ok(retry_on_intr(|| pread(file, spare_capacity(bytes), offset))?)
+}
+
+/// One read of at most `len` bytes at `offset`.
+pub(in crate::io) fn read_chunk(
+    file: &File,
+    offset: u64,
+    len: u64,
+) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(len as usize);
+    read_into(file, offset, &mut bytes)?;
+    bytes.truncate(len as usize);
+    Ok(bytes)
 }

@@ -2,15 +2,16 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::ops::Range;
 
 use rustix::fs::{self, Mode, OFlags};
 
 use super::Access;
 use super::dir::{if_exists, permission_bits, require_file};
-use crate::io::file::{Naming, read_into};
+use crate::io::file::{CHUNK, Naming, read_chunk, read_into};
 use crate::io::{FileHandle, OpenFile};
 use crate::mounts::stat::Stat;
-use crate::names::{ErrorKind, Fault};
+use crate::names::{ErrorKind, Fault, Metadata};
 
 /// Before the umask, as in std.
 pub(super) const FILE_MODE: Mode = Mode::from_raw_mode(0o666);
@@ -93,6 +94,34 @@ pub(crate) fn read(at: Access<'_>) -> Result<Vec<u8>, Fault> {
             return Ok(bytes);
         }
     }
+}
+
+/// What one job learns of a range of a file.
+pub(crate) struct RangeStart {
+    pub(crate) metadata: Metadata,
+    pub(crate) range: Range<u64>,
+    pub(crate) first_chunk: Vec<u8>,
+    /// The file, unless the first chunk is the whole range.
+    pub(crate) rest: Option<FileHandle>,
+}
+
+/// Opens the file, and starts on the range that `choose` picks from its length.
+pub(crate) fn start_range(
+    at: Access<'_>,
+    choose: impl FnOnce(u64) -> Range<u64>,
+) -> Result<RangeStart, Fault> {
+    at.proceed()?;
+    let Opened { file, stat, .. } = open_to_read(at)?;
+    let range = choose(stat.metadata.len());
+    let len = range.end.saturating_sub(range.start);
+    let first_chunk = match len {
+        0 => Vec::new(),
+        _ => read_chunk(&file, range.start, len.min(CHUNK))?,
+    };
+    let rest = ((first_chunk.len() as u64) < len)
+        .then(|| OpenFile::register(&at, file, &stat, Naming::Plain))
+        .transpose()?;
+    Ok(RangeStart { metadata: stat.metadata, range, first_chunk, rest })
 }
 
 pub(crate) fn read_to_string(at: Access<'_>) -> Result<String, Fault> {

@@ -27,8 +27,8 @@ enum Step<T> {
 }
 
 pub(crate) fn list(at: Access<'_>, recursive: bool) -> Result<Listing, Fault> {
-    let (listing, steps) = (Vec::new(), Vec::new());
-    let mut lister = Lister { at, recursive, listing, steps };
+    let (listing, errors, steps) = Default::default();
+    let mut lister = Lister { at, recursive, listing, errors, steps };
     let mut cursor = Cursor::new(at.readable_dir()?);
     lister.scan(cursor.dir()?, &at.location)?;
     while let Some(step) = lister.steps.pop() {
@@ -46,6 +46,7 @@ pub(crate) fn list(at: Access<'_>, recursive: bool) -> Result<Listing, Fault> {
             lister.add(Err(fault.error_at("list", &place)))?;
         }
     }
+    lister.listing.append(&mut lister.errors);
     Ok(lister.listing)
 }
 
@@ -53,6 +54,8 @@ struct Lister<'a> {
     at: Access<'a>,
     recursive: bool,
     listing: Listing,
+    /// These go last, so that one bad entry does not stop a caller's loop early.
+    errors: Listing,
     steps: Vec<Step<(CString, Location)>>,
 }
 
@@ -86,12 +89,14 @@ impl Lister<'_> {
 
     /// One entry's failure does not end the listing, unless it was told to stop.
     fn add(&mut self, entry: Result<Entry, Error>) -> Result<(), Fault> {
-        if self.listing.len() == MAX_ENTRIES {
+        if self.listing.len() + self.errors.len() == MAX_ENTRIES {
             return Err(ErrorKind::TooManyEntries.into());
-        } else if entry.is_err() {
+        } else if entry.is_ok() {
+            self.listing.push(entry);
+        } else {
             self.at.proceed()?;
+            self.errors.push(entry);
         }
-        self.listing.push(entry);
         Ok(())
     }
 }

@@ -177,3 +177,23 @@ async fn a_directory_that_cannot_be_listed_can_be_passed() -> TestResult {
     }
     Ok(())
 }
+
+/// macOS refuses to create such a name.
+#[cfg(not(target_os = "macos"))]
+#[tokio::test]
+async fn a_name_that_is_not_utf8_does_not_stop_a_clean_up() -> TestResult {
+    use std::os::unix::ffi::OsStrExt;
+    set_up!(rig, root);
+    for n in 0..10 {
+        let bad = [0xff, b'0' + n];
+        let bad = std::ffi::OsStr::from_bytes(&bad);
+        std::fs::write(rig.dir.as_std_path().join(bad), "")?;
+        std::fs::write(rig.dir.join(n.to_string()), "")?;
+    }
+    for entry in io!(root.read_dir())?.map_while(Result::ok) {
+        io!(entry.path().remove_file())?;
+    }
+    let left: Vec<_> = io!(root.read_dir())?.map(kind).collect();
+    assert_eq!(left, [disk_lease::ErrorKind::NotUtf8; 10]);
+    Ok(())
+}
