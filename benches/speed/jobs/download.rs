@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Seek, SeekFrom};
 
-use disk_lease::{Consumer, FileAccess, FileStream};
+use disk_lease::{Consumer, FileStream};
 use futures::TryStreamExt;
 use tokio::fs::File;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncSeek, AsyncSeekExt};
@@ -100,9 +100,7 @@ async fn in_one_closure(
 }
 
 /// Gives the number of bytes that a client would get.
-pub async fn serve_stream(
-    body: FileStream<impl FileAccess>,
-) -> io::Result<u64> {
+pub async fn serve_stream(body: FileStream) -> io::Result<u64> {
     let sent =
         body.try_fold(0, async |sent, piece| Ok(sent + piece.len() as u64));
     Ok(sent.await?)
