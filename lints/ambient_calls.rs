@@ -143,6 +143,13 @@ fn fs_err_calls(p: &Utf8Path, mode: fn() -> std::fs::Permissions) {
     fs_err::PathExt::fs_err_try_exists(p.as_std_path());
 }
 
+fn glob_and_atomicwrites_calls(p: &Utf8Path) {
+    glob::glob(p.as_str());
+    glob::glob_with(p.as_str(), glob::MatchOptions::new());
+    atomicwrites::move_atomic(p.as_std_path(), p.as_std_path());
+    atomicwrites::replace_atomic(p.as_std_path(), p.as_std_path());
+}
+
 struct Types(
     std::fs::DirBuilder,
     std::fs::File,
@@ -164,4 +171,6 @@ struct Types(
     camino_tempfile::NamedUtf8TempFile,
     camino_tempfile::Utf8TempDir,
     camino_tempfile::Utf8TempPath,
+    walkdir::WalkDir,
+    atomicwrites::AtomicFile,
 );

@@ -141,6 +141,7 @@ fn metadata(
         };
         whole + Duration::from_nanos(nanoseconds.into())
     });
-    let mode = (mode & 0o7777) as _;
+    #[allow(clippy::useless_conversion, reason = "it has 16 bits on macOS")]
+    let mode = u32::from(mode & 0o7777);
     Metadata { file_type, len, mode, uid, gid, accessed, modified, changed }
 }

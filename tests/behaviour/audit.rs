@@ -1,16 +1,18 @@
-//! The audit on Linux, with real processes.
+//! The audit, with real processes.
 
-#![cfg(not(disk_lease_no_audit))]
+#![cfg(any(
+    target_os = "illumos",
+    all(target_os = "linux", not(disk_lease_no_audit))
+))]
 
 use std::fs::{self, File};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::process::{Child, Command, Stdio};
 
 use camino::{Utf8Path, Utf8PathBuf};
 use disk_lease::ProcessUse::*;
 use disk_lease::{
-    AuditReport, DiskId, DiskSpec, Generation, Holder, ProcessUse,
-    UninspectedProcess, Wait,
+    AuditReport, DiskId, DiskSpec, Generation, Holder, ProcessUse, Wait,
 };
 
 use crate::support::*;
@@ -21,9 +23,10 @@ struct Outsider(Child);
 impl Outsider {
     fn start(cat: &mut Command) -> Self {
         let child = cat.stdin(Stdio::piped()).spawn().unwrap();
-        // Spawning can return before the kernel shows the new program.
+        // On Linux, spawning can return before `/proc` shows the new program.
         let name = format!("/proc/{}/comm", child.id());
-        while fs::read(&name).unwrap() != b"cat\n" {
+        while cfg!(target_os = "linux") && fs::read(&name).unwrap() != b"cat\n"
+        {
             std::thread::yield_now();
         }
         Self(child)
@@ -65,22 +68,24 @@ fn this_process_uses(holders: &[Holder], kind: ProcessUse) -> bool {
 }
 
 #[tokio::test]
-async fn a_descriptor_delays_the_proof_even_if_unlinked() -> TestResult {
+async fn a_descriptor_delays_the_proof() -> TestResult {
     let rig = Rig::with(|_| {}).await;
     let file = File::create(rig.dir.join("log"))?;
     let cat = Outsider::start(Command::new("cat").stdout(file));
-    fs::remove_file(rig.dir.join("log"))?;
     assert_delays(&rig, cat, &[OpenFile]).await;
     Ok(())
 }
 
 #[tokio::test]
-async fn a_working_directory_delays_the_proof_even_if_removed() -> TestResult {
+async fn a_zombie_does_not_delay_the_proof() -> TestResult {
     let rig = Rig::with(|_| {}).await;
-    let pool = rig.dir.ancestors().nth(2).unwrap();
-    let cat = Outsider::start(Command::new("cat").current_dir(pool));
-    fs::remove_dir_all(pool)?;
-    assert_delays(&rig, cat, &[WorkingDirectory]).await;
+    let mut cat = Outsider::start(Command::new("cat").current_dir(&rig.dir));
+    let release = rig.expunge().await;
+    audit_finds(&release, &[process(cat.0.id(), "cat", &[WorkingDirectory])])
+        .await;
+    // It is not reaped until `cat` is dropped.
+    cat.0.kill()?;
+    _ = proof(&release).await;
     Ok(())
 }
 
@@ -89,22 +94,13 @@ async fn a_running_program_delays_the_proof() {
     let rig = Rig::with(|_| {}).await;
     let cat =
         Outsider::start(&mut Command::new(copy_into(&rig.dir, "/bin/cat")));
-    assert_delays(&rig, cat, &[Program, Mapping]).await;
-}
-
-#[cfg(target_env = "gnu")]
-#[tokio::test]
-async fn a_mapping_delays_the_proof() -> TestResult {
-    let rig = Rig::with(|_| {}).await;
-    let maps = |pid| fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
-    let own = maps(std::process::id());
-    let library =
-        own.split_whitespace().find(|word| word.contains("/libgcc_s"));
-    let copy = copy_into(&rig.dir, library.unwrap());
-    let cat = Outsider::start(Command::new("cat").env("LD_PRELOAD", &copy));
-    until(|| maps(cat.0.id()).contains(copy.as_str())).await;
-    assert_delays(&rig, cat, &[Mapping]).await;
-    Ok(())
+    // illumos does not list the program again among the mappings.
+    let uses: &[_] = if cfg!(target_os = "linux") {
+        &[Program, Mapping]
+    } else {
+        &[Program]
+    };
+    assert_delays(&rig, cat, uses).await;
 }
 
 /// Changing a root directory takes root, so the disk is where ours already is.
@@ -165,36 +161,6 @@ async fn a_delegated_dataset_is_audited_where_it_is_mounted() -> TestResult {
     Ok(())
 }
 
-/// Any device will do for a zvol, so long as nobody else has it open.
-#[tokio::test]
-async fn a_zvol_is_known_by_its_link() -> TestResult {
-    let rig = Rig::with(|_| {}).await;
-    let pool = rig.sled.spec(rig.id).pool();
-    let links = rig.sled.root().join(format!("dev/zvol/{pool}/crypt"));
-    fs::create_dir_all(&links)?;
-    symlink("/dev/full", links.join("volume-part1"))?;
-    symlink("destroyed", links.join("volume"))?;
-    symlink("destroyed", links.join("vol"))?;
-    let cat =
-        Outsider::start(Command::new("cat").stdout(File::open("/dev/full")?));
-
-    let withdraw = |name: &str| {
-        rig.registry().withdraw_dataset(rig.id, name.parse().unwrap())
-    };
-    _ = soon(withdraw("crypt/vol")?.withdrawn()).await?;
-    _ = soon(withdraw("crypt/volume-part1/no/such")?.withdrawn()).await?;
-    let holder = process(cat.0.id(), "cat", &[OpenFile]);
-    let withdrawal = withdraw("crypt/volume")?;
-    until(|| withdrawal.blockers().holders == [holder.clone()]).await;
-    let release = rig.expunge().await;
-    until(|| release.blockers().holders.contains(&holder)).await;
-    _ = proof(&rig.sled.expunge(rig.other).await).await;
-    assert!(!is_relinquished(&release));
-    drop(cat);
-    _ = proof(&release).await;
-    Ok(())
-}
-
 #[tokio::test]
 async fn a_pool_behind_a_symlink_is_audited_where_it_is() -> TestResult {
     let rig = Rig::with(|_| {}).await;
@@ -216,27 +182,6 @@ async fn a_scan_that_cannot_run_blocks_the_proof() -> TestResult {
     audit_fails(&release, "cannot resolve the pool's directory").await;
     fs::remove_file(pool)?;
     _ = proof(&release).await;
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_process_that_may_not_be_inspected_is_listed() -> TestResult {
-    if passed_as_nobody() {
-        return Ok(());
-    }
-    // The kernel hides a process whose program its owner may not read.
-    let rig = Rig::with(|_| {}).await;
-    let secret = copy_into(rig.sled.root(), "/bin/cat");
-    fs::set_permissions(&secret, fs::Permissions::from_mode(0o100))?;
-    let cat = Outsider::start(Command::new(secret).current_dir(&rig.dir));
-    let pid = cat.0.id();
-
-    let proof = proof(&rig.expunge().await).await;
-    let AuditReport::Passed { uninspected } = proof.audit() else {
-        panic!("the audit is on by default")
-    };
-    let listed = UninspectedProcess { pid, command: Some("cat".into()) };
-    assert!(uninspected.contains(&listed), "{uninspected:?}");
     Ok(())
 }
 
@@ -267,4 +212,103 @@ async fn a_pool_that_turns_up_after_its_release_is_audited() -> TestResult {
     audit_finds(&rig.registry().release(id(1)).unwrap(), &[holder]).await;
     assert_eq!(rig.registry().inventory().relinquished_through, None);
     Ok(())
+}
+
+/// These depend on how Linux shows unlinked files, libraries and devices.
+#[cfg(target_os = "linux")]
+mod linux {
+    use std::os::unix::fs::PermissionsExt;
+
+    use disk_lease::UninspectedProcess;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_descriptor_delays_the_proof_even_if_unlinked() -> TestResult {
+        let rig = Rig::with(|_| {}).await;
+        let file = File::create(rig.dir.join("log"))?;
+        let cat = Outsider::start(Command::new("cat").stdout(file));
+        fs::remove_file(rig.dir.join("log"))?;
+        assert_delays(&rig, cat, &[OpenFile]).await;
+        Ok(())
+    }
+
+    #[tokio::test]
+    async fn a_working_directory_delays_the_proof_even_if_removed() -> TestResult
+    {
+        let rig = Rig::with(|_| {}).await;
+        let pool = rig.dir.ancestors().nth(2).unwrap();
+        let cat = Outsider::start(Command::new("cat").current_dir(pool));
+        fs::remove_dir_all(pool)?;
+        assert_delays(&rig, cat, &[WorkingDirectory]).await;
+        Ok(())
+    }
+
+    #[cfg(target_env = "gnu")]
+    #[tokio::test]
+    async fn a_mapping_delays_the_proof() -> TestResult {
+        let rig = Rig::with(|_| {}).await;
+        let maps =
+            |pid| fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+        let own = maps(std::process::id());
+        let library =
+            own.split_whitespace().find(|word| word.contains("/libgcc_s"));
+        let copy = copy_into(&rig.dir, library.unwrap());
+        let cat = Outsider::start(Command::new("cat").env("LD_PRELOAD", &copy));
+        until(|| maps(cat.0.id()).contains(copy.as_str())).await;
+        assert_delays(&rig, cat, &[Mapping]).await;
+        Ok(())
+    }
+
+    /// Any device will do for a zvol, so long as nobody else has it open.
+    #[tokio::test]
+    async fn a_zvol_is_known_by_its_link() -> TestResult {
+        let rig = Rig::with(|_| {}).await;
+        let pool = rig.sled.spec(rig.id).pool();
+        let links = rig.sled.root().join(format!("dev/zvol/{pool}/crypt"));
+        fs::create_dir_all(&links)?;
+        symlink("/dev/full", links.join("volume-part1"))?;
+        symlink("destroyed", links.join("volume"))?;
+        symlink("destroyed", links.join("vol"))?;
+        let cat = Outsider::start(
+            Command::new("cat").stdout(File::open("/dev/full")?),
+        );
+
+        let withdraw = |name: &str| {
+            rig.registry().withdraw_dataset(rig.id, name.parse().unwrap())
+        };
+        _ = soon(withdraw("crypt/vol")?.withdrawn()).await?;
+        _ = soon(withdraw("crypt/volume-part1/no/such")?.withdrawn()).await?;
+        let holder = process(cat.0.id(), "cat", &[OpenFile]);
+        let withdrawal = withdraw("crypt/volume")?;
+        until(|| withdrawal.blockers().holders == [holder.clone()]).await;
+        let release = rig.expunge().await;
+        until(|| release.blockers().holders.contains(&holder)).await;
+        _ = proof(&rig.sled.expunge(rig.other).await).await;
+        assert!(!is_relinquished(&release));
+        drop(cat);
+        _ = proof(&release).await;
+        Ok(())
+    }
+
+    #[tokio::test]
+    async fn a_process_that_may_not_be_inspected_is_listed() -> TestResult {
+        if passed_as_nobody() {
+            return Ok(());
+        }
+        // The kernel hides a process whose program its owner may not read.
+        let rig = Rig::with(|_| {}).await;
+        let secret = copy_into(rig.sled.root(), "/bin/cat");
+        fs::set_permissions(&secret, fs::Permissions::from_mode(0o100))?;
+        let cat = Outsider::start(Command::new(secret).current_dir(&rig.dir));
+        let pid = cat.0.id();
+
+        let proof = proof(&rig.expunge().await).await;
+        let AuditReport::Passed { uninspected } = proof.audit() else {
+            panic!("the audit is on by default")
+        };
+        let listed = UninspectedProcess { pid, command: Some("cat".into()) };
+        assert!(uninspected.contains(&listed), "{uninspected:?}");
+        Ok(())
+    }
 }

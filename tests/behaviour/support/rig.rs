@@ -1,7 +1,7 @@
 //! A sled with two disks and a log.
 
 use std::io::SeekFrom;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use camino::Utf8PathBuf;
 use disk_lease::testing::TestSled;
@@ -9,13 +9,15 @@ use disk_lease::{
     Audit, DiskId, Lease, LeasedFile, Registry, RegistryConfig, Release,
     Writable,
 };
+use rustix::process::Signal;
 use tokio::io::{AsyncSeekExt, AsyncWriteExt};
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::log::Log;
 use super::{DEBUG, describe};
 
-/// No filesystem can write two bytes here.
-pub const NO_ROOM: SeekFrom = SeekFrom::Start(i64::MAX as u64 - 1);
+/// No filesystem can write a byte here.
+pub const NO_ROOM: SeekFrom = SeekFrom::Start(i64::MAX as u64);
 
 const THREADS_PER_DISK: usize = 16;
 
@@ -39,6 +41,7 @@ impl Rig {
     }
 
     pub async fn with(configure: impl FnOnce(&mut RegistryConfig)) -> Self {
+        survive_file_size_signals();
         let log = Arc::<Log>::default();
         let sled = TestSled::with_config(2, &log.logger(), configure).await;
         let &[id, other] = sled.disk_ids() else { unreachable!() };
@@ -97,6 +100,7 @@ impl Rig {
         for file in &mut files {
             file.seek(NO_ROOM).await.unwrap();
             file.write_all(b"no room").await.unwrap();
+            super::start_and_cancel(file.flush());
         }
         self.log.wait_for_parked(files.len());
         stall
@@ -117,4 +121,22 @@ impl Drop for Stall {
     fn drop(&mut self) {
         self.0.park_errors(false);
     }
+}
+
+/// illumos and macOS can answer a write at [`NO_ROOM`] with `SIGXFSZ` as well as
+/// an error, and that would kill the tests. tokio never removes a handler.
+fn survive_file_size_signals() {
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(|| {
+        let install = || {
+            let mut runtime = tokio::runtime::Builder::new_current_thread();
+            let kind = SignalKind::from_raw(Signal::XFSZ.as_raw());
+            runtime
+                .enable_io()
+                .build()?
+                .block_on(async { signal(kind).map(drop) })
+        };
+        // A runtime cannot be started on a thread that is already in one.
+        std::thread::spawn(install).join().unwrap().unwrap();
+    });
 }

@@ -1,7 +1,7 @@
 //! Drives the reference agent's `serve` command over HTTP, as real processes.
 
-// The tests look in `/proc` to see for themselves where the zones are.
-#![cfg(target_os = "linux")]
+// The tests need the audit, and look in `/proc` to see where the zones are.
+#![cfg(all(target_os = "linux", not(disk_lease_no_audit)))]
 
 mod archives;
 #[path = "../support/config.rs"]
