@@ -1,5 +1,5 @@
 //! Model checks. In this build `sync` is shuttle's, so these drive the shipped
-//! registry, gate, thread pool and write queue through chosen schedules.
+//! registry, gate, scheduler and thread pool through chosen schedules.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};

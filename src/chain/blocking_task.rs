@@ -1,26 +1,26 @@
 //! Callers' blocking closures.
 
-use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::panic::resume_unwind;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
+use std::{fmt, io};
 
 use tokio::runtime::Handle;
-use tokio::sync::oneshot;
+use tokio::task::{JoinError, JoinHandle};
 
 use super::Lease;
 use crate::io::Disk;
-use crate::names::{Error, ErrorKind, Result};
-use crate::threads::LateExitDelay;
+use crate::names::{Error, ErrorKind, Fault, Result};
 
 /// The result of a closure given to a `spawn_blocking` method.
 ///
 /// The closure starts without being awaited, and holds a lease of its own until
 /// it returns. Dropping this leaves it running, and discards what it returns.
-/// As with tokio's `spawn_blocking`, the runtime's end waits for it.
 ///
-/// Each closure has a thread to itself, so one that parks delays no other work
-/// on its disk. Together they keep one of tokio's blocking threads busy.
+/// It runs on tokio's blocking pool, so it ends with its runtime just as one
+/// given to tokio's `spawn_blocking` does. A disk runs at most 128, so that a
+/// hung disk cannot fill that pool, which has 512 threads by default. A closure
+/// that parks delays none of its disk's I/O.
 ///
 /// ```
 /// # use disk_lease::{DatasetName, testing::TestSled};
@@ -41,10 +41,11 @@ use crate::threads::LateExitDelay;
 ///
 /// # Errors
 ///
-/// The closure is refused after a fence, and with
-/// [`ErrorKind::TooManyClosures`] if its disk is already running 512. If it
-/// panics, awaiting this resumes the panic.
-pub struct BlockingTask<T>(Result<oneshot::Receiver<std::thread::Result<T>>>);
+/// The closure is refused after a fence, outside a runtime, and with
+/// [`ErrorKind::TooManyClosures`] if its disk is at the limit. It also fails if
+/// the runtime ends before it starts. If it panics, awaiting this resumes the
+/// panic.
+pub struct BlockingTask<T>(Result<JoinHandle<T>>);
 
 impl<T: Send + 'static> BlockingTask<T> {
     /// Runs `work`, which must own whatever holds the disk for it.
@@ -52,23 +53,20 @@ impl<T: Send + 'static> BlockingTask<T> {
         disk: &Disk,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Self {
-        let Ok(slot) = disk.closure_slots.clone().try_acquire_owned() else {
+        let refuse = |fault: Fault| {
             let action = format!("run a closure on disk {}", disk.spec.id());
-            return Self::refused(ErrorKind::TooManyClosures.error(action));
+            Self::refused(fault.error(action))
         };
-        let (sender, receiver) = oneshot::channel();
-        // As in tokio's `spawn_blocking`, the closure can reach the runtime.
-        let runtime = Handle::try_current().ok();
-        let delay = runtime.as_ref().map(LateExitDelay::take);
-        disk.closures.submit(move || {
-            delay.iter().for_each(LateExitDelay::until_in_force);
-            let _context = runtime.as_ref().map(Handle::enter);
-            let result = catch_unwind(AssertUnwindSafe(work));
-            drop(slot);
-            _ = sender.send(result);
-            drop(delay);
-        });
-        Self(Ok(receiver))
+        let Ok(slot) = disk.closure_slots.clone().try_acquire_owned() else {
+            return refuse(ErrorKind::TooManyClosures.into());
+        };
+        match Handle::try_current() {
+            Ok(runtime) => Self(Ok(runtime.spawn_blocking(|| {
+                let _slot = slot;
+                work()
+            }))),
+            Err(no_runtime) => refuse(io::Error::other(no_runtime).into()),
+        }
     }
 
     pub(super) fn holding(
@@ -87,11 +85,16 @@ impl<T> Future for BlockingTask<T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
-        let receiver = self.0.as_mut().map_err(|refusal| refusal.clone())?;
-        match ready!(Pin::new(receiver).poll(cx)).expect("every job is run") {
-            Ok(value) => Poll::Ready(Ok(value)),
-            Err(panic) => resume_unwind(panic),
-        }
+        let task = self.0.as_mut().map_err(|refusal| refusal.clone())?;
+        Pin::new(task).poll(cx).map_err(resume_or_report)
+    }
+}
+
+/// Resumes a task's panic, or gives an error if its runtime dropped it.
+pub(super) fn resume_or_report(error: JoinError) -> Error {
+    match error.try_into_panic() {
+        Ok(panic) => resume_unwind(panic),
+        Err(dropped) => Fault::Io(dropped.into()).error("run a closure"),
     }
 }
 

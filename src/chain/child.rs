@@ -1,10 +1,10 @@
 //! A leased command that has started.
 
-use std::os::fd::OwnedFd;
 use std::process::ExitStatus;
 use std::{fmt, io};
 
 use super::launch::Started;
+use super::pipe::Pipe;
 use super::process_group::ProcessGroup;
 use super::{Async, Mode};
 use crate::names::{Fault, Result};
@@ -37,29 +37,6 @@ pub struct LeasedChild<M: Mode = Async> {
     group: ProcessGroup,
 }
 
-/// One end of a child's pipe.
-pub trait Pipe: Sized + Send + Sync + Unpin + 'static {
-    fn from_fd(fd: OwnedFd) -> io::Result<Self>;
-}
-
-macro_rules! pipes {
-    ($($pipe:ident),*) => {$(
-        impl Pipe for std::process::$pipe {
-            fn from_fd(fd: OwnedFd) -> io::Result<Self> {
-                Ok(fd.into())
-            }
-        }
-
-        impl Pipe for tokio::process::$pipe {
-            fn from_fd(fd: OwnedFd) -> io::Result<Self> {
-                Self::from_std(fd.into())
-            }
-        }
-    )*};
-}
-
-pipes!(ChildStdin, ChildStdout, ChildStderr);
-
 impl<M: Mode> LeasedChild<M> {
     pub(super) fn new(mut started: Started) -> io::Result<Self> {
         let [stdin, stdout, stderr] = std::mem::take(&mut started.pipes);
@@ -76,11 +53,16 @@ impl<M: Mode> LeasedChild<M> {
         self.group.id()
     }
 
-    /// Sends `SIGKILL` to whatever remains of the process group.
+    /// Sends `SIGKILL` to whatever remains of the process group, and to every
+    /// descendant of those processes, whatever its group. The disks are then
+    /// held until all of them have gone.
+    ///
+    /// Descendants are found through `/proc`. On macOS, which has none, only
+    /// the group is killed.
     ///
     /// # Errors
     ///
-    /// If this process may signal none of them.
+    /// If this process may not signal one of the groups.
     pub fn kill(&self) -> Result<()> {
         self.group.kill().map_err(|errno| {
             Fault::from(errno).error(format!("kill process {}", self.id()))
@@ -88,7 +70,7 @@ impl<M: Mode> LeasedChild<M> {
     }
 
     /// Returns once the process has exited and, after a [`kill`](Self::kill),
-    /// its whole group. Unless some of the group lives on, the disks have been
+    /// everything that was killed. Unless some of the group lives on, the disks have been
     /// let go by then. Drop [`stdin`](Self::stdin) first if the process reads
     /// it to the end.
     ///

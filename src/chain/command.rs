@@ -165,10 +165,8 @@ impl<'lease, M: Mode> LeasedCommand<'lease, M> {
             // `resolve` would wait too, but only for its own path, and a fence
             // that came during that wait would no longer refuse the command.
             for (lease, places) in self.leases {
-                let trees = places.iter().map(Order::reads_tree);
-                for order in trees.chain([Order::after_files()]) {
-                    lease.disk.wait_for(runner::<M>(), order).await?;
-                }
+                let order = Order::hands_over(&places);
+                lease.disk.wait_for(runner::<M>(), order).await?;
             }
             let mut launch = self.launch;
             for (index, path) in self.paths {

@@ -65,11 +65,13 @@ impl FileAccess for Writable {}
 /// its methods' return types.
 ///
 /// A blocking file is unbuffered, like std's. An async one is like tokio's with
-/// a `BufReader`, and needs no `BufWriter`:
+/// a `BufReader`:
 ///
-/// - Bytes that a write accepts get written even if the file is then dropped.
-///   `flush`, [`sync_all`](Self::sync_all) and [`close`](Self::close) tell you
-///   that they were.
+/// - A write returns once its bytes are accepted, and the next write waits
+///   until they are written, so small writes need a `BufWriter`. Accepted bytes
+///   get written even if the file is then dropped. `flush`,
+///   [`sync_all`](Self::sync_all) and [`close`](Self::close) tell you that they
+///   were.
 /// - Bytes already read ahead do not show what another process has written
 ///   since. A seek, the end of the file, and a write through this library all
 ///   cause a fresh read.

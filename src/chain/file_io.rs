@@ -31,11 +31,11 @@ fn cooperatively<T>(
     Poll::Ready(result.map_err(Into::into))
 }
 
-/// Runs `work` in the file's turn.
+/// Runs `work` after the file's earlier jobs.
 fn run<M: Mode, T: Send + 'static>(
     handle: &FileHandle,
     job: FileJob,
-    work: impl Fn(&OpenFile) -> Result<T> + Send + 'static,
+    work: impl FnOnce(&OpenFile) -> Result<T> + Send + 'static,
 ) -> M::Output<'_, T> {
     M::deliver(async move { handle.start(job, work).await })
 }
@@ -91,7 +91,7 @@ macro_rules! readable {
             /// Sets the file's times, after the bytes accepted so far.
             pub fn set_times(&self, times: FileTimes) -> M::Output<'_, ()> {
                 run::<M, _>(&self.handle, FileJob::Change, move |file| {
-                    file.set_times(times)
+                    file.call("set the times of", |file| file.set_times(times))
                 })
             }
         }
@@ -179,7 +179,7 @@ macro_rules! writable {
             }
 
             fn poll_flush(
-                self: Pin<&mut Self>,
+                mut self: Pin<&mut Self>,
                 cx: &mut Context<'_>,
             ) -> Poll<io::Result<()>> {
                 cooperatively(cx, |cx| self.handle.poll_flush(cx))

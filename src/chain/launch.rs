@@ -135,7 +135,7 @@ impl Launch {
 }
 
 /// Makes the error "cannot run `program`".
-pub(super) type Failure = Box<dyn Fn(io::Error) -> Error + Send>;
+type Failure = Box<dyn Fn(io::Error) -> Error + Send>;
 
 impl Started {
     pub(super) fn into_group(mut self) -> ProcessGroup {

@@ -5,7 +5,7 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
-use super::child::Pipe;
+use super::pipe::Pipe;
 use super::sealed::Sealed;
 use crate::io::Runner;
 use crate::names::Result;
@@ -164,8 +164,11 @@ pub(super) fn runner<M: Mode>() -> Runner {
 ///
 /// The operation starts when it is first polled. After that, dropping the
 /// future does not stop it: it holds the disk until it ends, and if it fails
-/// the failure is logged. If it changes its path, later operations there wait
-/// for it, and so do files that are already open.
+/// the failure is logged. If it changes its path, later operations on an
+/// overlapping path wait for it, and so do files that were opened by that path.
+///
+/// Cancelled operations cannot pile up without limit. While a disk has 1,024
+/// that are unfinished, a new one waits before it starts.
 #[must_use = "an operation does nothing until it is awaited"]
 pub struct Op<'lease, T>(
     Pin<Box<dyn Future<Output = Result<T>> + Send + 'lease>>,

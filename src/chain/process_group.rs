@@ -1,36 +1,39 @@
 //! A leased command's process group, which holds its disks until it has gone.
 
+use std::collections::BTreeSet;
+use std::io;
 use std::process::{Child, ExitStatus};
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::process::{
-    Pid, Signal, kill_process_group, test_kill_process_group,
+    Pid, Signal, getpgrp, kill_process, kill_process_group,
+    test_kill_process_group,
 };
 use tokio::sync::watch;
 
-use super::launch::Failure;
+use super::process_table::{Process, processes};
 use crate::count::Hold;
-use crate::names::Result;
+use crate::names::{Error, Result};
 
-/// Only a process's parent hears of its exit, so the rest are polled.
+/// Only a process's parent hears of its exit, so the others are polled.
 const FIRST_POLL: Duration = Duration::from_millis(1);
 const SLOWEST_POLL: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub(super) struct ProcessGroup {
     leader: Pid,
-    state: Arc<watch::Sender<State>>,
+    progress: Arc<watch::Sender<Progress>>,
 }
 
-#[derive(Default)]
-struct State {
-    /// The leader's.
+struct Progress {
+    /// How the leader ended.
     status: Option<Result<ExitStatus>>,
     is_killed: bool,
-    /// From here on the group's number may be another's.
-    is_gone: bool,
+    /// The command's group, and those of the descendants that a kill found.
+    /// Each is removed once it has gone, since its number may then be reused.
+    groups: Vec<Pid>,
 }
 
 pub(super) struct Watcher {
@@ -40,10 +43,13 @@ pub(super) struct Watcher {
 }
 
 impl ProcessGroup {
-    pub(super) fn new(leader: Child, holds: Vec<Hold>) -> (Self, Watcher) {
-        let state = Arc::new(watch::Sender::default());
-        let group = Self { leader: Pid::from_child(&leader), state };
-        (group.clone(), Watcher { group, leader, holds })
+    pub(super) fn new(child: Child, holds: Vec<Hold>) -> (Self, Watcher) {
+        let leader = Pid::from_child(&child);
+        let progress =
+            Progress { status: None, is_killed: false, groups: vec![leader] };
+        let group =
+            Self { leader, progress: watch::Sender::new(progress).into() };
+        (group.clone(), Watcher { group, leader: child, holds })
     }
 
     pub(super) fn id(&self) -> u32 {
@@ -51,82 +57,99 @@ impl ProcessGroup {
     }
 
     pub(super) fn kill(&self) -> Result<(), Errno> {
-        let mut killed = Ok(());
-        self.state.send_modify(|state| {
-            if !state.is_gone {
-                killed = kill_process_group(self.leader, Signal::KILL);
-                state.is_killed |= killed.is_ok();
+        let mut outcome = Ok(());
+        self.progress.send_modify(|progress| {
+            stop_with_descendants(&mut progress.groups);
+            for &group in &progress.groups {
+                match kill_process_group(group, Signal::KILL) {
+                    Ok(()) | Err(Errno::SRCH) => {}
+                    Err(errno) => outcome = Err(errno),
+                }
             }
+            progress.is_killed |= outcome.is_ok();
         });
-        killed.or_else(|e| if e == Errno::SRCH { Ok(()) } else { Err(e) })
+        outcome
     }
 
     pub(super) async fn wait(self) -> Result<ExitStatus> {
-        let is_over = |state: &State| {
-            state.status.is_some() && (state.is_gone || !state.is_killed)
+        let is_over = |now: &Progress| {
+            now.status.is_some() && (now.groups.is_empty() || !now.is_killed)
         };
-        let mut changes = self.state.subscribe();
-        let state =
-            changes.wait_for(is_over).await.expect("this has the sender");
-        state.status.clone().expect("it is over")
-    }
-
-    fn is_alive(&self) -> bool {
-        test_kill_process_group(self.leader) != Err(Errno::SRCH)
-            && !(cfg!(target_os = "linux") && self.has_only_zombies())
-    }
-
-    /// In a container, nothing may ever reap the group's orphans. Two listings
-    /// that agree show that none forked and exited during the first.
-    fn has_only_zombies(&self) -> bool {
-        let group = self.id().to_string();
-        let zombies = || {
-            let mut zombies = Vec::new();
-            for entry in std::fs::read_dir("/proc").ok()?.flatten() {
-                let stat = std::fs::read(entry.path().join("stat"));
-                let stat =
-                    String::from_utf8_lossy(stat.as_deref().unwrap_or(b""));
-                // The command's name, in brackets, may have anything in it.
-                let fields = stat.rsplit_once(") ").unwrap_or_default().1;
-                let fields: Vec<_> = fields.split(' ').collect();
-                if fields.get(2) == Some(&&*group) {
-                    let (state, threads) = (fields[0], *fields.get(17)?);
-                    (state == "Z" && threads == "1").then_some(())?;
-                    zombies.push(entry.file_name());
-                }
-            }
-            Some(zombies).filter(|zombies| !zombies.is_empty())
-        };
-        zombies().is_some_and(|first| zombies() == Some(first))
+        let mut changes = self.progress.subscribe();
+        let end = changes.wait_for(is_over).await.expect("this has the sender");
+        end.status.clone().expect("it is over")
     }
 }
 
+/// Stops each of `groups`, and adds the groups of their members' descendants.
+///
+/// Nothing is killed yet, because a process whose parent dies can no longer be
+/// traced to it. Each group is stopped before its children are looked for, so
+/// that it cannot start more.
+fn stop_with_descendants(groups: &mut Vec<Pid>) {
+    let mut stopped = 0;
+    while stopped < groups.len() {
+        for &group in &groups[stopped..] {
+            _ = kill_process_group(group, Signal::STOP);
+        }
+        stopped = groups.len();
+        let all = processes();
+        let members = all.iter().filter(|p| groups.contains(&p.group));
+        let members: BTreeSet<_> = members.map(|p| p.id).collect();
+        for child in all.iter().filter(|p| members.contains(&p.parent)) {
+            if child.group == getpgrp() {
+                // It has joined this process's own group, which must survive.
+                _ = Pid::from_raw(child.id)
+                    .map(|id| kill_process(id, Signal::KILL));
+            } else if !groups.contains(&child.group) {
+                groups.push(child.group);
+            }
+        }
+    }
+}
+
+fn is_alive(group: Pid) -> bool {
+    test_kill_process_group(group) != Err(Errno::SRCH)
+        && !(cfg!(target_os = "linux") && has_only_zombies(group))
+}
+
+/// In a container, nothing may ever reap a group's orphans. Two listings that
+/// agree show that no member forked and exited during the first.
+fn has_only_zombies(group: Pid) -> bool {
+    let members = || -> Vec<Process> {
+        processes().into_iter().filter(|p| p.group == group).collect()
+    };
+    let first = members();
+    !first.is_empty() && first.iter().all(|p| p.is_zombie) && members() == first
+}
+
 impl Watcher {
-    /// Returns once the group has gone. `on_exit` hears of the leader's end; if
-    /// nothing outlived it, the disks have been let go by then.
+    /// Returns once every group has gone. `on_exit` is told of the leader's end.
+    /// If nothing outlived the leader, the disks have been let go by then.
     pub(super) fn watch(
         mut self,
-        failure: Failure,
+        failure: impl FnOnce(io::Error) -> Error,
         on_exit: impl FnOnce(Result<ExitStatus>),
     ) {
-        let mut exit = Some((self.leader.wait().map_err(failure), on_exit));
+        let status = self.leader.wait().map_err(failure);
+        let (progress, mut on_exit) = (&self.group.progress, Some(on_exit));
         let mut pause = FIRST_POLL;
         loop {
-            let is_gone = !self.group.is_alive();
-            if is_gone {
+            let mut gone = progress.borrow().groups.clone();
+            gone.retain(|&group| !is_alive(group));
+            // A kill may have added groups since they were cloned.
+            let is_over = progress.borrow().groups == gone;
+            if is_over {
                 self.holds.clear();
             }
-            let exit = exit.take();
-            self.group.state.send_modify(|state| {
-                state.is_gone = is_gone;
-                if let Some((status, _)) = &exit {
-                    state.status = Some(status.clone());
-                }
+            progress.send_modify(|progress| {
+                progress.groups.retain(|group| !gone.contains(group));
+                progress.status = Some(status.clone());
             });
-            if let Some((status, on_exit)) = exit {
-                on_exit(status);
+            if let Some(on_exit) = on_exit.take() {
+                on_exit(status.clone());
             }
-            if is_gone {
+            if is_over {
                 return;
             }
             std::thread::sleep(pause);

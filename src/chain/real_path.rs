@@ -1,16 +1,20 @@
 //! Lending a real path to code that has not been ported.
 
-use std::panic::resume_unwind;
-
 use camino::{Utf8Path, Utf8PathBuf};
 use rustix::io::Errno;
 
+use super::blocking_task::resume_or_report;
 use super::{Async, Blocking, BlockingTask, LeasedPath, Mode, Op};
 use crate::count::{Hold, Origin, Use, Voucher};
 use crate::io::{Access, Order, entries};
-use crate::names::{ErrorKind, Fault, Result};
+use crate::names::{ErrorKind, Result};
 
-const PATH_MAX: usize = if cfg!(target_os = "linux") { 4096 } else { 1024 };
+const PATH_MAX: usize =
+    if cfg!(all(target_os = "linux", not(disk_lease_portable))) {
+        4096
+    } else {
+        1024
+    };
 
 /// An absolute path, and a hold on every dataset that it can lead to.
 pub(super) struct RealPath {
@@ -34,8 +38,8 @@ where
 
 /// Real paths.
 impl<'lease> LeasedPath<'lease> {
-    /// Lends the real, absolute path to blocking code, on a thread of the kind
-    /// that [`BlockingTask`] describes.
+    /// Lends the real, absolute path to blocking code, which runs as a
+    /// [`BlockingTask`].
     ///
     /// Until `work` returns, it holds this dataset and every dataset mounted
     /// below the path, even through cancellation or a fence. It starts after
@@ -84,9 +88,10 @@ impl<'lease> LeasedPath<'lease> {
         F: for<'path> GivesSendFuture<&'path Utf8Path, T>,
     {
         let real = self.lend_real_path();
-        Async::deliver(
-            async move { in_task(real.await?.lend_async(work)).await },
-        )
+        Async::deliver(async move {
+            let task = tokio::spawn(real.await?.lend_async(work));
+            task.await.map_err(resume_or_report)
+        })
     }
 
     /// Like [`with_real_path_async`](Self::with_real_path_async), for several
@@ -127,19 +132,10 @@ impl<'lease> LeasedPath<'lease> {
             for real in lending {
                 reals.push(real.await?);
             }
-            in_task(RealPath::lend_all(reals, work)).await
+            let task = tokio::spawn(RealPath::lend_all(reals, work));
+            task.await.map_err(resume_or_report)
         })
     }
-}
-
-/// Runs `work` to its end, even if this future is dropped.
-async fn in_task<T: Send + 'static>(
-    work: impl Future<Output = T> + Send + 'static,
-) -> Result<T> {
-    tokio::spawn(work).await.map_err(|error| match error.try_into_panic() {
-        Ok(panic) => resume_unwind(panic),
-        Err(ended) => Fault::Io(ended.into()).error("lend a real path"),
-    })
 }
 
 impl LeasedPath<'_, Blocking> {
@@ -214,7 +210,7 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
         what: &Use,
     ) -> Result<RealPath> {
         let (origin, what) = (origin.clone(), what.clone());
-        let resolve = move |at: Access<'_>| {
+        let resolve = move |at: &Access| {
             entries::check_real_path(at)?;
             let path = at.disk.mounts.checked_path(&at.location)?;
             if path.as_str().len() >= PATH_MAX {
@@ -237,6 +233,7 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
             }
             Ok(RealPath { path, holds })
         };
-        self.run(action, Order::hands_over, resolve).await
+        self.run_in(action, Order::hands_over(&[self.location()]), resolve)
+            .await
     }
 }

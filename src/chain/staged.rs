@@ -14,6 +14,9 @@ use crate::io::FileHandle;
 /// overlapping writers, the last to commit wins. The new file keeps the old
 /// one's permissions and, where this process may set them, its owner and group.
 ///
+/// Nobody else sees it before then, so in async mode it gathers small writes in
+/// a buffer, and a full disk may be reported as late as `commit`.
+///
 /// Until then it has a name starting with `.disk-lease-staged.` in the
 /// destination's directory, where a crash leaves it for
 /// [`sweep_staged`](crate::LeasedPath::sweep_staged).

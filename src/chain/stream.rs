@@ -10,7 +10,7 @@ use futures_core::Stream;
 
 use super::{Async, FileAccess, Lease, LeasedPath, Mode, Op, OwnedFile};
 use crate::io::content::{RangeStart, start_range};
-use crate::io::{CHUNK, Chunks, FileHandle, Order, Permit, Runner};
+use crate::io::{Access, CHUNK, Chunks, FileHandle, Order, Runner, Use};
 use crate::names::{Error, Fault, Location, Metadata, Result};
 
 /// Enough that the disk's thread has work while the caller is being woken.
@@ -68,16 +68,13 @@ impl<'lease> LeasedPath<'lease> {
         let (lender, location) = (self.disk.lease, self.location());
         let origin = lender.origin();
         Async::deliver(async move {
-            let lease = Lease::lent_by(&lender.disk, lender.id, origin?)?;
-            let (disk, order) = (&lease.disk, Order::reads(&location));
-            let permit =
-                Permit::new(disk, lease.id, "read", location.clone(), None)?;
-            let choose = std::sync::Mutex::new(Some(choose));
-            let start = permit.start(Runner::Pool, order, move |at| {
-                start_range(at, |len| {
-                    choose.lock().unwrap().take().unwrap()(len)
-                })
-            });
+            let disk = &lender.disk;
+            disk.scheduler.until_room().await;
+            let lease = Lease::lent_by(disk, lender.id, origin?)?;
+            let order = Order::new(&location, Use::Reads);
+            let start =
+                Access::new(disk, lease.id, "read", location.clone(), None)?
+                    .start(Runner::Pool, order, |at| start_range(at, choose));
             let RangeStart { metadata, range, first_chunk, rest } =
                 start.await?;
             let stream = FileStream {
@@ -103,7 +100,7 @@ impl<A: FileAccess> OwnedFile<A> {
             chunks: Chunks::starting_at(range.start),
             end: range.end,
             location: self.location(),
-            file: Some(self.handle),
+            file: Some(self.handle.run_by(Runner::Pool)),
             lease: self.lease,
         }
     }

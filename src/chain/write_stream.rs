@@ -9,7 +9,7 @@ use futures_core::Stream;
 
 use super::{LeasedPath, StagedFile};
 use crate::io::content::{self, Open};
-use crate::io::{Access, Batches, FileHandle, Order, Runner, staging};
+use crate::io::{Access, Batches, FileHandle, Order, Runner, Use, staging};
 use crate::names::{Fault, Result};
 
 /// Writing a stream.
@@ -45,7 +45,7 @@ impl<'lease> LeasedPath<'lease> {
     ) -> Result<Result<u64, E>> {
         let body = pin!(body);
         let mut body = Batches::new(body, offset);
-        let open = |at: Access<'_>| content::open(at, Open::ReadWrite);
+        let open = |at: &Access| content::open(at, Open::ReadWrite);
         let opened = self.start_writing("write", open, false, &mut body);
         // A short body is written and closed by the job that opened the file.
         let closing = opened.await?.map(FileHandle::close);
@@ -105,14 +105,19 @@ impl<'lease> LeasedPath<'lease> {
     async fn start_writing<E>(
         &self,
         action: &'static str,
-        open: fn(Access<'_>) -> Result<FileHandle, Fault>,
+        open: fn(&Access) -> Result<FileHandle, Fault>,
         keep_open: bool,
         body: &mut Batches<'_, impl Stream<Item = Result<Bytes, E>>, E>,
     ) -> Result<Option<FileHandle>> {
-        poll_fn(|cx| Poll::Ready(body.receive(cx))).await;
+        poll_fn(|cx| {
+            body.receive(cx);
+            Poll::Ready(())
+        })
+        .await;
         let keep_open = keep_open || body.end.is_none();
         let first = body.take();
-        let mut opening = pin!(self.run(action, Order::changes, move |at| {
+        let order = Order::new(&self.location, Use::Destroys);
+        let mut opening = pin!(self.run_in(action, order, move |at| {
             let handle = open(at)?;
             first.write_to(&handle.file).map_err(Fault::Complete)?;
             Ok(keep_open.then_some(handle))

@@ -1,19 +1,19 @@
 //! Everything that one adoption of a disk needs in order to do I/O.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
 use slog::{Logger, o};
 use tokio::sync::Semaphore;
 use uuid::Uuid;
 
 use super::file::Inodes;
-use super::sched::Turns;
+use super::sched::Scheduler;
 use super::walk::Shortcuts;
 use super::{Job, Order, Runner};
 use crate::count::Gate;
 use crate::mounts::Mounts;
 use crate::names::{DatasetName, DiskSpec, Location, MAX_CLOSURES, PoolName};
-use crate::threads::Pool;
 
 /// Finds the adoption of another pool that can have holders.
 pub(crate) type Neighbours =
@@ -25,11 +25,11 @@ pub(crate) struct Disk {
     pub(crate) log: Logger,
     pub(crate) mounts: Arc<Mounts>,
     pub(crate) neighbours: Neighbours,
-    /// Callers' closures may park, so each has a thread that does no I/O for
-    /// others.
-    pub(crate) closures: Pool,
+    /// Limits how much of tokio's blocking pool a hung disk can take.
     pub(crate) closure_slots: Arc<Semaphore>,
-    pub(super) turns: Arc<Turns>,
+    /// Limits the copies that are under way from this disk to each other one.
+    pub(super) copy_slots: Mutex<BTreeMap<PoolName, Arc<Semaphore>>>,
+    pub(crate) scheduler: Arc<Scheduler>,
     pub(super) inodes: Inodes,
     pub(super) shortcuts: Shortcuts,
     /// Tells this adoption's staged files from those that a crash left.
@@ -51,9 +51,9 @@ impl Disk {
             log: log.new(o!("disk" => id, "pool" => pool)),
             mounts,
             neighbours,
-            closures: Pool::new("disk-closure", MAX_CLOSURES),
             closure_slots: Arc::new(Semaphore::new(MAX_CLOSURES)),
-            turns: Turns::new(),
+            copy_slots: Mutex::default(),
+            scheduler: Scheduler::new(),
             inodes: Inodes::default(),
             shortcuts: Shortcuts::default(),
             staging_id: Uuid::new_v4(),
@@ -69,17 +69,17 @@ impl Disk {
         self.wait_for(Runner::Pool, Order::after_everything())
     }
 
+    /// Ends once a job with this order could run.
     pub(crate) fn wait_for(&self, runner: Runner, order: Order) -> Job<()> {
-        match self.turns.is_idle() {
+        match self.scheduler.is_idle() {
             true => Job::done(Ok(())),
-            false => Job::start(self, runner, order, |_| Ok(())),
+            false => Job::start(self, runner, order, || Ok(())),
         }
     }
 
     /// Gives up what only a disk in use needs.
     pub(crate) fn retire(&self) {
-        self.turns.retire();
-        self.closures.retire();
+        self.scheduler.retire();
         self.shortcuts.clear();
         self.gate.shrink();
     }

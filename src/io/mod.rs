@@ -11,5 +11,5 @@ mod walk;
 
 pub(crate) use disk::Disk;
 pub(crate) use file::{Batches, CHUNK, Chunks, FileHandle, FileJob, OpenFile};
-pub(crate) use sched::{Job, Order, Reply, Runner};
-pub(crate) use walk::{Access, Permit, content, entries, links, staging, tree};
+pub(crate) use sched::{Job, Order, Reply, Runner, Use};
+pub(crate) use walk::{Access, content, entries, links, staging, tree};

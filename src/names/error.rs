@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use super::Location;
 
 pub(crate) const MAX_ENTRIES: usize = 4_000_000;
-pub(crate) const MAX_CLOSURES: usize = 512;
+pub(crate) const MAX_CLOSURES: usize = 128;
 
 /// The result of a consumer's call.
 ///
@@ -327,9 +327,12 @@ impl Error {
         .or(self.0.location.as_ref())
     }
 
-    /// Notes that this is being returned to a caller.
+    /// Notes that this, and so its cause, is being returned to a caller.
     pub(crate) fn heard(self) -> Self {
         self.0.is_heard.store(true, Ordering::SeqCst);
+        if let Fault::Nested(cause) = &self.0.fault {
+            cause.clone().heard();
+        }
         self
     }
 

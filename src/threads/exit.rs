@@ -1,11 +1,13 @@
 //! Making a runtime's end wait for the I/O that was accepted on it
 //! (invariant 7).
 //!
-//! Tokio has no hook for shutdown, but it then drops every task. So each
-//! runtime gets one task that never finishes, and whose drop waits.
+//! Tokio has no hook for shutdown, but it documents that it then drops every
+//! task. So each runtime gets one task that never finishes, and whose drop
+//! waits.
 
+use std::cell::Cell;
 use std::convert::Infallible;
-use std::sync::mpsc::RecvTimeoutError::Timeout;
+use std::sync::mpsc::{RecvTimeoutError, TryRecvError};
 use std::sync::{Mutex, mpsc};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -14,9 +16,18 @@ use tokio::runtime::{Handle, Id, RuntimeFlavor};
 
 /// How long a single-threaded runtime waits in `shutdown_timeout` or
 /// `shutdown_background`, whose own limit we cannot see.
-pub(super) const HURRIED_WAIT: Duration = Duration::from_secs(1);
+const HURRIED_WAIT: Duration = Duration::from_secs(1);
 
+/// A runtime is listed only while it has its task, since tokio may reuse the id
+/// of one that has ended.
 static RUNTIMES: Mutex<Vec<(Id, ExitDelay)>> = Mutex::new(Vec::new());
+
+thread_local! {
+    /// The I/O that a hurried shutdown on this thread last gave up on. While
+    /// that still hangs, the files that the shutdown goes on to drop do not each
+    /// wait again.
+    static GIVEN_UP: Cell<Option<Delays>> = const { Cell::new(None) };
+}
 
 /// While this exists, its runtime's end waits.
 #[derive(Clone)]
@@ -24,15 +35,21 @@ pub(crate) struct ExitDelay {
     _until_dropped: mpsc::Sender<Infallible>,
 }
 
+/// Disconnects once a runtime's last [`ExitDelay`] is dropped.
+type Delays = mpsc::Receiver<Infallible>;
+
+/// Waits for its runtime's delays when it is dropped.
 struct Sentinel {
     runtime: Handle,
-    delays: mpsc::Receiver<Infallible>,
+    delays: Option<Delays>,
 }
 
 /// Gives `submit` a delay for the current runtime, to keep with its job.
 ///
 /// On a runtime that is already ending, this waits for that job.
-pub(crate) fn delaying_exit(submit: impl FnOnce(Option<ExitDelay>)) {
+pub(crate) fn delaying_exit<T>(
+    submit: impl FnOnce(Option<ExitDelay>) -> T,
+) -> T {
     let Ok(runtime) = Handle::try_current() else { return submit(None) };
     let mut runtimes = RUNTIMES.lock().unwrap();
     if let Some((_, delay)) = runtimes.iter().find(|r| r.0 == runtime.id()) {
@@ -44,23 +61,24 @@ pub(crate) fn delaying_exit(submit: impl FnOnce(Option<ExitDelay>)) {
     let delay = ExitDelay { _until_dropped };
     runtimes.push((runtime.id(), delay.clone()));
     drop(runtimes);
-    submit(Some(delay));
-    drop_at_exit(&runtime, Sentinel { runtime: runtime.clone(), delays });
-}
-
-/// Keeps `value` in a task that never finishes.
-pub(super) fn drop_at_exit(runtime: &Handle, value: impl Send + 'static) {
+    let submitted = submit(Some(delay));
+    let sentinel = Sentinel { runtime: runtime.clone(), delays: Some(delays) };
     runtime.spawn(async move {
-        let _value = value;
+        let _sentinel = sentinel;
         std::future::pending::<()>().await;
     });
+    submitted
 }
 
 impl Sentinel {
+    /// Whether waiting here would hold up a shutdown that has a time limit.
+    ///
     /// A multi-threaded runtime drops this on a worker, and limits its own wait
-    /// for that. A single-threaded one drops it on the caller's thread, and
-    /// only when in a hurry has it closed its blocking pool by then.
-    fn would_outstay_a_limit(&self) -> bool {
+    /// for that. A single-threaded one drops it on the caller's thread, and has
+    /// closed its blocking pool by then only if the shutdown has a limit. Tokio
+    /// does not document that, nor that a refused task fails at once, so the
+    /// test `tokio_shows_a_hurried_shutdown_as_we_assume` pins both.
+    fn is_hurried(&self) -> bool {
         self.runtime.runtime_flavor() == RuntimeFlavor::CurrentThread && {
             let probe = self.runtime.spawn_blocking(|| ());
             let probe = std::pin::pin!(tokio::task::coop::unconstrained(probe));
@@ -73,15 +91,18 @@ impl Sentinel {
 impl Drop for Sentinel {
     fn drop(&mut self) {
         RUNTIMES.lock().unwrap().retain(|(id, _)| *id != self.runtime.id());
-        let is_busy = self.delays.try_recv() == Err(mpsc::TryRecvError::Empty);
-        if is_busy && self.would_outstay_a_limit() {
-            if self.delays.recv_timeout(HURRIED_WAIT) == Err(Timeout) {
-                // Files that are dropped after this must not each wait again.
-                let spent = ExitDelay { _until_dropped: mpsc::channel().0 };
-                RUNTIMES.lock().unwrap().push((self.runtime.id(), spent));
-            }
-        } else {
-            _ = self.delays.recv();
+        let is_busy = |d: &Delays| d.try_recv() == Err(TryRecvError::Empty);
+        let Some(delays) = self.delays.take_if(|d| is_busy(d)) else { return };
+        if !self.is_hurried() {
+            _ = delays.recv();
+            return;
         }
+        // This fails only in a thread's last destructors, and then nothing waits.
+        _ = GIVEN_UP.try_with(|given_up| {
+            given_up.set(given_up.take().filter(is_busy).or_else(|| {
+                let waited = delays.recv_timeout(HURRIED_WAIT);
+                (waited == Err(RecvTimeoutError::Timeout)).then_some(delays)
+            }));
+        });
     }
 }

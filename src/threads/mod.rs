@@ -3,12 +3,14 @@
 //! They are not tokio's, since one hung disk would fill its shared pool.
 
 mod clock;
+mod detached;
 mod exit;
-mod late_exit;
 mod pool;
+mod task;
 pub(crate) mod timer;
 
 pub(crate) use clock::ClockHold;
-pub(crate) use exit::{ExitDelay, delaying_exit};
-pub(crate) use late_exit::LateExitDelay;
-pub(crate) use pool::{Pool, Task};
+pub(crate) use detached::spawn_detached;
+pub(crate) use exit::delaying_exit;
+pub(crate) use pool::Pool;
+pub(crate) use task::{Task, run_contained};

@@ -1,28 +1,25 @@
 //! A bounded set of threads, started on demand (invariant 8).
 
 use std::collections::VecDeque;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{ClockHold, timer};
+use super::{ClockHold, Task, run_contained, timer};
 use crate::sync::{Condvar, Mutex, MutexGuard, thread};
 
 const IDLE_THREAD_LIFETIME: Duration = Duration::from_secs(1);
 const START_RETRY: Duration = Duration::from_millis(10);
-
-pub(crate) type Task = Box<dyn FnOnce() + Send>;
 
 pub(crate) struct Pool(Arc<Shared>);
 
 struct Shared {
     thread_name: &'static str,
     max_threads: usize,
-    state: Mutex<State>,
+    state: Mutex<Workers>,
 }
 
 #[derive(Default)]
-struct State {
+struct Workers {
     queue: VecDeque<Task>,
     /// Includes any that could not be started, and are being retried.
     threads: usize,
@@ -81,7 +78,7 @@ impl Drop for Pool {
 impl Shared {
     fn find_thread(
         self: &Arc<Self>,
-        mut state: MutexGuard<'_, State>,
+        mut state: MutexGuard<'_, Workers>,
         threads_coming_free: usize,
     ) {
         if state.queue.len() <= state.waking + threads_coming_free {
@@ -130,9 +127,4 @@ impl Shared {
             }
         }
     }
-}
-
-/// A panic, perhaps in a caller's log drain, must not cost the thread.
-pub(super) fn run_contained(task: Task) {
-    _ = catch_unwind(AssertUnwindSafe(task));
 }

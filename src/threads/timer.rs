@@ -8,20 +8,20 @@ use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use super::Task;
+use super::{Task, run_contained};
 
-static STATE: Mutex<State> =
-    Mutex::new(State { due: BTreeMap::new(), added: 0, is_started: false });
+static TIMERS: Mutex<Timers> =
+    Mutex::new(Timers { due: BTreeMap::new(), added: 0, is_started: false });
 static SOONER: Condvar = Condvar::new();
 
-struct State {
+struct Timers {
     due: BTreeMap<(Instant, u64), Task>,
     added: u64,
     is_started: bool,
 }
 
 pub(crate) fn start() -> io::Result<()> {
-    let mut state = STATE.lock().unwrap();
+    let mut state = TIMERS.lock().unwrap();
     // The model checker's locks work only on its own threads.
     if !state.is_started && !cfg!(all(test, disk_lease_shuttle)) {
         thread::Builder::new().name("disk-timer".into()).spawn(run)?;
@@ -32,7 +32,7 @@ pub(crate) fn start() -> io::Result<()> {
 
 /// Calls `callback`, which must not block, once `delay` has really passed.
 pub(crate) fn after(delay: Duration, callback: impl FnOnce() + Send + 'static) {
-    let mut state = STATE.lock().unwrap();
+    let mut state = TIMERS.lock().unwrap();
     if let Some(when) = Instant::now().checked_add(delay)
         && state.is_started
     {
@@ -46,7 +46,7 @@ pub(crate) fn after(delay: Duration, callback: impl FnOnce() + Send + 'static) {
 }
 
 fn run() {
-    let mut state = STATE.lock().unwrap();
+    let mut state = TIMERS.lock().unwrap();
     loop {
         let now = Instant::now();
         state = match state.due.first_entry() {
@@ -58,8 +58,8 @@ fn run() {
             Some(next) => {
                 let callback = next.remove();
                 drop(state);
-                super::pool::run_contained(callback);
-                STATE.lock().unwrap()
+                run_contained(callback);
+                TIMERS.lock().unwrap()
             }
         };
     }

@@ -1,4 +1,4 @@
-//! An operation that is cancelled still runs, in its turn. One that is refused
+//! An operation that is cancelled still runs, ahead of later ones. One that is refused
 //! changes nothing.
 
 use disk_lease::ErrorKind;
@@ -122,15 +122,13 @@ async fn an_open_that_a_fence_refuses_has_changed_nothing() -> TestResult {
 }
 
 #[tokio::test]
-async fn a_cancelled_write_comes_first_under_a_name_that_an_outsider_gave()
--> TestResult {
+async fn a_cancelled_write_comes_before_a_blocking_files_calls() -> TestResult {
     let rig = Rig::new().await;
     let lease = rig.lease("test");
     let mut file = path(&lease, "log").blocking().create()?;
-    std::fs::rename(rig.dir.join("log"), rig.dir.join("rotated"))?;
     let start_slow_write = async || {
         let stall = rig.stall().await;
-        start_and_cancel(path(&lease, "rotated").write("early"));
+        start_and_cancel(path(&lease, "log").write("early"));
         stall.end_soon();
     };
     start_slow_write().await;
@@ -138,7 +136,7 @@ async fn a_cancelled_write_comes_first_under_a_name_that_an_outsider_gave()
     start_slow_write().await;
     std::io::Write::write_all(&mut file, b" LATER")?;
     rig.registry().flush().await;
-    assert_eq!(rig.real("rotated"), "early LATER");
+    assert_eq!(rig.real("log"), "early LATER");
     Ok(())
 }
 
@@ -148,8 +146,9 @@ async fn a_cancelled_seek_or_truncation_comes_before_a_later_write()
     let rig = Rig::new().await;
     let lease = rig.lease("test");
     let mut file = path(&lease, "file").create().await?;
-    let stall = rig.stall().await;
     file.write_all(b"0123456789").await?;
+    file.flush().await?;
+    let stall = rig.stall().await;
     start_and_cancel(file.set_len(4));
     file.write_all(b"a").await?;
     start_and_cancel(file.seek(std::io::SeekFrom::End(-2)));

@@ -6,7 +6,8 @@ use std::sync::{Arc, mpsc};
 use disk_lease::ErrorKind;
 use futures::future::try_join_all;
 use futures::{FutureExt, poll};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::task::coop::unconstrained;
 
 use crate::support::*;
 
@@ -26,7 +27,7 @@ async fn a_stalled_disk_delays_only_its_own_users() -> TestResult {
     let open = stuck.append().await?;
     let stall = rig.stall().await;
 
-    for _ in 0..1_500 {
+    for _ in 0..900 {
         start_and_cancel(stuck.write("stuck"));
     }
     let copies = (0..50).flat_map(|_| {
@@ -41,7 +42,7 @@ async fn a_stalled_disk_delays_only_its_own_users() -> TestResult {
     }
     drop(open);
     let release = rig.expunge().await;
-    assert_eq!(rig.holders()[0].matches("write stuck").count(), 1_500);
+    assert_eq!(rig.holders()[0].matches("write stuck").count(), 900);
 
     drop((copies, stall));
     lease.release();
@@ -49,27 +50,33 @@ async fn a_stalled_disk_delays_only_its_own_users() -> TestResult {
     Ok(())
 }
 
+/// How many pieces of 1 KiB `file` accepts before it has to wait.
+fn accepted_pieces(file: &mut (impl AsyncWrite + Unpin)) -> usize {
+    let mut accepts =
+        || unconstrained(file.write_all(&[7; 1024])).now_or_never();
+    std::iter::from_fn(|| Some(accepts()?.unwrap())).count()
+}
+
 #[tokio::test]
 async fn a_stalled_disk_accepts_only_so_many_bytes() -> TestResult {
     let rig = Rig::new().await;
     let lease = rig.lease("test");
-    let mut file = path(&lease, "file").create().await?;
-    let (stall, bytes) = (rig.stall().await, pattern(2 << 20));
-    let accepted = file.write(&bytes).await?;
-    assert!(accepted < 1 << 20);
-
-    let mut rest = Box::pin(file.write_all(&bytes[accepted..]));
-    assert!((&mut rest).now_or_never().is_none());
+    let mut plain = path(&lease, "plain").create().await?;
+    let mut staged = path(&lease, "staged").stage().await?;
+    let stall = rig.stall().await;
+    assert_eq!(accepted_pieces(&mut plain), 1);
+    assert_eq!(accepted_pieces(&mut staged), 512);
     drop(stall);
-    soon(rest).await?;
-    file.close().await?;
-    assert!(std::fs::read(rig.dir.join("file"))? == bytes);
+    plain.close().await?;
+    staged.commit().await?;
+    assert_eq!(std::fs::read(rig.dir.join("plain"))?, [7; 1024]);
+    assert!(std::fs::read(rig.dir.join("staged"))? == vec![7; 512 * 1024]);
     Ok(())
 }
 
 #[tokio::test]
 async fn parked_closures_delay_nothing_up_to_their_limit() -> TestResult {
-    const LIMIT: usize = 512;
+    const LIMIT: usize = 128;
     let rig = Rig::new().await;
     let (lease, other) = (rig.lease("test"), rig.lease_other());
     let started = Arc::new(AtomicUsize::new(0));
@@ -92,7 +99,7 @@ async fn parked_closures_delay_nothing_up_to_their_limit() -> TestResult {
 
     let refused = error(park().1.now_or_never().expect("a refusal at once"));
     assert_eq!(refused.kind(), ErrorKind::TooManyClosures);
-    assert!(refused.to_string().contains("512"), "{refused}");
+    assert!(refused.to_string().contains("128"), "{refused}");
     let lent = soon(path(&lease, "").with_real_path(|_| ())).await;
     assert_eq!(kind(lent), ErrorKind::TooManyClosures);
     assert_io_works(&lease).await;
@@ -107,7 +114,7 @@ async fn parked_closures_delay_nothing_up_to_their_limit() -> TestResult {
 }
 
 #[test]
-fn a_saturated_tokio_blocking_pool_stops_nothing() -> TestResult {
+fn a_saturated_tokio_blocking_pool_stops_no_io() -> TestResult {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_time().max_blocking_threads(1).build()?.block_on(async {
         let (_unpark, parked) = mpsc::channel::<()>();
@@ -117,7 +124,6 @@ fn a_saturated_tokio_blocking_pool_stops_nothing() -> TestResult {
         let rig = Rig::with(|_| {}).await;
         let lease = rig.lease("test");
         assert_io_works(&lease).await;
-        soon(lease.disk().spawn_blocking(|_| ())).await?;
         soon(lease.disk().command("true").output()).await?;
         lease.release();
         drop(proof(&rig.expunge().await).await);
@@ -139,6 +145,8 @@ async fn a_future_that_is_kept_and_not_polled_stalls_nobody() -> TestResult {
         kept.push(large.copy(&file).map(drop).boxed());
     }
     kept.retain_mut(|future| future.now_or_never().is_none());
+    // Each of them has run to its end, with no further poll.
+    soon(rig.registry().flush()).await;
     assert_io_works(&lease).await;
     Ok(())
 }
@@ -155,44 +163,5 @@ async fn a_stream_that_is_always_ready_still_yields() -> TestResult {
         file.read_u8().await?;
     }
     assert!(neighbour.is_finished());
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_slow_change_delays_only_what_depends_on_it() -> TestResult {
-    let rig = Rig::new().await;
-    let lease = rig.lease("test");
-    let (dir, slow) = (path(&lease, ""), path(&lease, "slow"));
-    let stall = rig.stall_files(vec![slow.create().await?]).await;
-    start_and_cancel(slow.write("slow"));
-    let mut sync = dir.sync_dir();
-    start(&mut sync);
-
-    soon(dir.tempfile()).await?;
-    drop(soon(dir.join("staged")?.stage()).await?);
-    soon(dir.sweep_staged()).await?;
-    assert_io_works(&lease).await;
-    assert!(poll!(&mut sync).is_pending());
-    drop(stall);
-    soon(sync).await?;
-    assert_eq!(rig.real("slow"), "slow");
-    Ok(())
-}
-
-#[tokio::test]
-async fn an_operation_that_waits_its_turn_takes_no_thread() -> TestResult {
-    let rig = Rig::new().await;
-    let lease = rig.lease("test");
-    let slow = path(&lease, "slow");
-    let stall = rig.stall_files(vec![slow.create().await?]).await;
-    start_and_cancel(slow.write("slow"));
-    let mut waiting: Vec<_> = (0..100).map(|_| slow.metadata()).collect();
-    waiting.iter_mut().for_each(start);
-
-    assert_io_works(&lease).await;
-    soon(lease.disk().dataset(ZONE)?.join("file")?.write("")).await?;
-    assert!(waiting.iter_mut().all(|stat| stat.now_or_never().is_none()));
-    drop(stall);
-    assert!(soon(try_join_all(waiting)).await?.iter().all(|m| m.len() == 4));
     Ok(())
 }

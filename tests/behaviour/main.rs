@@ -4,11 +4,13 @@ mod appends;
 mod async_mode;
 #[cfg(target_os = "linux")]
 mod audit;
+mod background;
 mod blocking_code;
 mod blocking_mode;
 mod cancellation;
 mod claims;
 mod commands;
+mod copies;
 #[cfg(target_os = "linux")]
 mod descriptors;
 mod fence;
@@ -33,10 +35,10 @@ mod recovery;
 mod runtime;
 mod several_disks;
 mod streams;
+mod sudden_exit;
 mod support;
 mod teardown;
 mod test_sled;
-mod turns;
 #[cfg(target_os = "linux")]
 mod unreadable;
 mod withdrawal;

@@ -65,14 +65,11 @@ async fn no_work_is_lost() -> TestResult {
         file.write_all(b"dropped").await?;
         drop(file);
         start_and_cancel(path(&lease, "cancelled").write("cancelled"));
-        let closure =
-            path(&lease, "closure").spawn_blocking(|p| p.write("closure"));
-        path(&lease, "awaited").write("awaited").await?;
-        anyhow::Ok(closure.await??)
+        anyhow::Ok(path(&lease, "awaited").write("awaited").await?)
     };
     soon(join(work, famine.end_soon())).await.0?;
     soon(rig.registry().flush()).await;
-    for name in ["dropped", "cancelled", "closure", "awaited"] {
+    for name in ["dropped", "cancelled", "awaited"] {
         assert_eq!(rig.real(name), name);
     }
     Ok(())

@@ -124,3 +124,26 @@ async fn cancelling_output_closes_its_pipes() -> TestResult {
     assert!(exists("ours.ended"));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_kill_ends_descendants_in_other_groups() -> TestResult {
+    // `timeout` makes a group of its own, and `setsid` a session.
+    for launcher in ["timeout 600", "setsid -w", "timeout 600 timeout 600"] {
+        let rig = Rig::new().await;
+        let lease = rig.lease("test");
+        let (input, _kept_open) = pipe()?;
+        let script = format!(r#"{launcher} tee "$0"; :"#);
+        let shell = lease.disk().command("sh").args(["-c", &script]);
+        let shell = shell.leased_arg(&path(&lease, "out")).stdin(input);
+        let child = shell.spawn().await?;
+        lease.release();
+        until(|| is_open(&rig, "out")).await;
+
+        let release = rig.expunge().await;
+        child.kill()?;
+        assert!(!soon(child.wait()).await?.success());
+        assert!(!is_open(&rig, "out"), "{launcher}");
+        assert!(is_relinquished(&release));
+    }
+    Ok(())
+}

@@ -167,8 +167,13 @@ fn a_runtime_that_is_told_not_to_wait_leaves_a_parked_closure() {
     for runtime in runtimes().take(2) {
         let (wake, parked) = mpsc::channel();
         let context = runtime.enter();
-        let task = path(&lease, "").spawn_blocking(move |_| parked.recv());
+        let (started, has_started) = mpsc::channel();
+        let task = path(&lease, "").spawn_blocking(move |_| {
+            started.send(()).unwrap();
+            parked.recv()
+        });
         drop(context);
+        has_started.recv().unwrap();
         runtime.shutdown_background();
         wake.send(7).unwrap();
         assert_eq!(block_on(task).unwrap(), Ok(7));
@@ -179,18 +184,94 @@ fn a_runtime_that_is_told_not_to_wait_leaves_a_parked_closure() {
 fn a_runtime_that_is_told_not_to_wait_leaves_a_hung_disk() -> TestResult {
     let rig = block_on(Rig::new());
     let lease = rig.lease("test");
-    let mut file = block_on(path(&lease, "file").create())?;
-    let stall = block_on(rig.stall());
-    for runtime in runtimes().take(2) {
-        runtime.block_on(file.write_all(b"x"))?;
-        runtime.block_on(async { start_and_cancel(file.sync_all()) });
+    let open = || block_on(path(&lease, "file").append())?.into_owned();
+    // Were each of these to wait its second, the test would outlast its patience.
+    let files = [(); 2].map(|()| (0..100).map(|_| open().unwrap()).collect());
+    let (stall, start) = (block_on(rig.stall()), std::time::Instant::now());
+    for (runtime, files) in runtimes().zip::<[Vec<_>; 2]>(files) {
+        for mut file in files {
+            runtime.block_on(file.write_all(b"x"))?;
+            runtime.spawn(async {
+                let _file = file;
+                pending::<()>().await;
+            });
+        }
         runtime.shutdown_background();
     }
+    assert!(start.elapsed() < PATIENCE);
     assert_eq!(rig.real("file"), "");
     drop(stall);
-    block_on(file.close())?;
-    assert_eq!(rig.real("file"), "xx");
+    block_on(rig.registry().flush());
+    assert_eq!(rig.real("file"), "x".repeat(200));
     Ok(())
+}
+
+/// `src/threads/exit.rs` relies on this, and tokio does not document it. If this
+/// fails on a new tokio, a shutdown with a time limit would wait for a hung disk,
+/// or a plain drop would stop waiting for a slow one.
+#[test]
+fn tokio_shows_a_hurried_shutdown_as_we_assume() {
+    /// Reports whether a blocking task is refused at once, as it is dropped.
+    struct Probe(tokio::runtime::Handle, mpsc::Sender<bool>);
+
+    impl Drop for Probe {
+        fn drop(&mut self) {
+            let task = tokio::task::unconstrained(self.0.spawn_blocking(|| ()));
+            let outcome = futures::FutureExt::now_or_never(task);
+            self.1.send(matches!(outcome, Some(Err(_)))).unwrap();
+        }
+    }
+
+    let endings: [(fn(Runtime), bool); 3] = [
+        (drop, false),
+        (Runtime::shutdown_background, true),
+        (|runtime| runtime.shutdown_timeout(HOUR), true),
+    ];
+    for (end, is_hurried) in endings {
+        let runtime = Builder::new_current_thread().build().unwrap();
+        let (sender, was_refused) = mpsc::channel();
+        let probe = Probe(runtime.handle().clone(), sender);
+        runtime.spawn(async {
+            let _probe = probe;
+            pending::<()>().await;
+        });
+        end(runtime);
+        assert_eq!(was_refused.try_recv(), Ok(is_hurried));
+    }
+}
+
+#[test]
+fn a_closure_runs_whole_or_not_at_all_before_its_runtime_ends() {
+    let rig = block_on(Rig::new());
+    for (round, runtime) in runtimes().take(300).enumerate() {
+        let (lease, (sender, steps)) = (rig.lease("test"), mpsc::channel());
+        let work = move || {
+            sender.send("began").unwrap();
+            std::thread::sleep(Duration::from_millis(1));
+            sender.send("ended").unwrap();
+        };
+        let context = runtime.enter();
+        match round % 6 {
+            // The controls.
+            0 | 1 => drop(tokio::task::spawn_blocking(work)),
+            _ => drop(path(&lease, "").spawn_blocking(move |_| work())),
+        }
+        drop(context);
+        drop((lease, runtime));
+        let seen: Vec<_> = steps.try_iter().collect();
+        assert!(seen.is_empty() || seen == ["began", "ended"], "{seen:?}");
+        assert_eq!(steps.try_recv(), Err(mpsc::TryRecvError::Disconnected));
+        assert!(rig.holders().is_empty());
+    }
+}
+
+#[test]
+fn a_closure_with_no_runtime_is_refused_and_holds_nothing() {
+    let rig = block_on(Rig::new());
+    let task = rig.lease("test").disk().spawn_blocking(|_| ());
+    assert!(rig.holders().is_empty());
+    let refused = error(block_on(task)).to_string();
+    assert!(refused.contains("Tokio 1.x runtime"), "{refused}");
 }
 
 #[test]

@@ -1,8 +1,5 @@
 //! Failures that nobody is left to hear.
 
-use std::fs::FileTimes;
-use std::time::SystemTime;
-
 use futures::FutureExt;
 use slog::Level;
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
@@ -10,18 +7,18 @@ use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 use crate::support::*;
 
 #[tokio::test]
-async fn a_dropped_files_failure_is_logged_and_ends_its_writes() -> TestResult {
+async fn a_dropped_files_failure_is_logged_and_spares_other_files() -> TestResult
+{
     let rig = Rig::new().await;
     let lease = rig.lease("test");
     let mut file = path(&lease, "file").create().await?;
     let mut healthy = path(&lease, "file").append().await?;
     let place = file.location().to_string();
-    let stall = rig.stall().await;
     file.write_all(b"before").await?;
+    file.flush().await?;
+    let stall = rig.stall().await;
     file.seek(NO_ROOM).await?;
     file.write_all(b"fails").await?;
-    file.rewind().await?;
-    file.write_all(b"AFTER").await?;
     healthy.write_all(b"!").await?;
     drop((file, stall));
     healthy.close().await?;
@@ -106,38 +103,46 @@ async fn closing_a_file_does_not_fail_its_earlier_work() -> TestResult {
 }
 
 #[tokio::test]
-async fn a_file_that_failed_unheard_is_not_renamed_into_place() -> TestResult {
+async fn an_unheard_failure_refuses_the_next_rename_once() -> TestResult {
     let rig = Rig::new().await;
     let lease = rig.lease("test");
-    let at = |name| path(&lease, name);
-    at("dir").create_dir().await?;
-    at("whole").write("whole").await?;
-    let fail_unheard = async || {
-        let mut file = at("dir/new").create().await.unwrap();
-        file.write_all(b"half").await.unwrap();
-        file.seek(NO_ROOM).await.unwrap();
-        file.write_all(b"lost").await.unwrap();
-    };
-    for has_settled in [false, true].repeat(10) {
-        fail_unheard().await;
-        if has_settled {
-            rig.registry().flush().await;
-            // A new time is not a new content.
-            let times = FileTimes::new().set_modified(SystemTime::UNIX_EPOCH);
-            at("dir/new").open().await?.set_times(times).await?;
+    let (new, whole) = (path(&lease, "new"), path(&lease, "whole"));
+    for round in 0..20 {
+        whole.write("whole").await?;
+        new.write("half").await?;
+        // However many writes failed, one rename is refused.
+        for _ in 0..3 {
+            let mut file = new.open_read_write().await?;
+            file.seek(NO_ROOM).await?;
+            file.write_all(b"lost").await?;
         }
-        for refused in [
-            error(at("dir/new").rename(&at("whole")).await),
-            error(at("dir/new").blocking().rename(&at("whole").blocking())),
-            error(at("dir").rename(&at("published")).await),
-        ] {
-            assert!(refused.raw_os_error().is_some(), "{refused}");
-            assert!(refused.to_string().contains("dir/new"), "{refused}");
-        }
-        assert_eq!(names_in(&rig.dir), ["dir", "whole"]);
+        // A rename that is cancelled has told nobody either.
+        let stall = rig.stall().await;
+        start_and_cancel(new.rename(&whole));
+        drop(stall);
+        let refused = match round % 2 {
+            0 => error(new.rename(&whole).await),
+            _ => error(new.blocking().rename(&whole.blocking())),
+        };
+        assert!(refused.raw_os_error().is_some(), "{refused}");
+        assert!(refused.to_string().contains("cannot write"), "{refused}");
         assert_eq!(rig.real("whole"), "whole");
+        new.rename(&whole).await?;
+        assert_eq!(rig.real("whole"), "half");
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn a_failure_that_the_next_write_reports_refuses_no_rename() -> TestResult
+{
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let mut file = path(&lease, "ours").create().await?;
+    file.seek(NO_ROOM).await?;
+    file.write_all(b"accepted").await?;
+    assert!(error(file.write_all(b"refused").await).raw_os_error().is_some());
+    Ok(path(&lease, "ours").rename(&path(&lease, "moved")).await?)
 }
 
 #[tokio::test]
@@ -168,21 +173,19 @@ async fn a_file_that_failed_can_be_written_again_and_renamed() -> TestResult {
 }
 
 #[tokio::test]
-async fn a_failed_file_stops_the_directory_that_it_is_now_in() -> TestResult {
+async fn a_failure_follows_its_file_and_spares_its_directory() -> TestResult {
     let rig = Rig::new().await;
     let lease = rig.lease("test");
     let at = |name| path(&lease, name);
-    at("old").create_dir().await?;
-    at("new/deep").create_dir_all().await?;
-    let mut file = at("old/file").create().await?;
-    at("old/file").rename(&at("new/deep/file")).await?;
+    at("dir").create_dir().await?;
+    let mut file = at("old").create().await?;
+    at("old").rename(&at("dir/file")).await?;
     file.seek(NO_ROOM).await?;
     file.write_all(b"lost").await?;
     drop(file);
 
-    let refused = error(at("new").rename(&at("published")).await);
-    assert!(refused.to_string().contains("old/file"), "{refused}");
-    at("old").rename(&at("empty")).await?;
-    assert_eq!(names_in(&rig.dir), ["empty", "new"]);
+    at("dir").rename(&at("moved")).await?;
+    let refused = error(at("moved/file").rename(&at("published")).await);
+    assert!(refused.to_string().contains("] old"), "{refused}");
     Ok(())
 }

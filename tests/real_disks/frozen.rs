@@ -27,7 +27,7 @@ use crate::volume::Volume;
 const THREADS_PER_DISK: usize = 16;
 /// Enough to take every thread of a disk, were each to take one.
 const MANY: usize = 4 * THREADS_PER_DISK;
-/// More steps of a copy than tokio lets a task take in one poll.
+/// Long enough to copy that a freeze is likely to come partway.
 const LARGE: usize = 48 << 20;
 
 #[tokio::test]
@@ -211,37 +211,33 @@ async fn copy_while_frozen(direction: Direction) {
     source.write(&content).await.unwrap();
     let copy = |name: &str| source.copy(&path(to, name));
 
-    // A copy advances only when polled, so these two stop partway.
-    let mut copies = Vec::new();
-    for name in ["resumed", "cancelled"] {
-        let mut copy = copy(name);
-        while !destination.dir.join(name).exists() {
-            assert!(poll!(&mut copy).is_pending());
-            sleep(Duration::from_millis(1)).await;
-        }
-        copies.push(copy);
-    }
-    sled.registry().flush().await;
-    let resumed = copies.remove(0);
+    let begin = async |name: &str| {
+        let begun = start([copy(name)]).await;
+        until("the copy begins", || destination.dir.join(name).exists()).await;
+        begun
+    };
+
+    let resumed = begin("resumed").await;
     let frozen = volume.freeze();
     let writes = occupy_threads(&holder).await;
-    let resumed = start([resumed]).await;
     check_usable(&sled, ids[1]).await;
     drop(frozen);
     assert_eq!(try_join_all(resumed).await.unwrap(), [LARGE as u64]);
     assert!(fs::read(destination.dir.join("resumed")).unwrap() == content);
     try_join_all(writes).await.unwrap();
 
+    let cancelled = begin("cancelled").await;
     let frozen = volume.freeze();
     drop(occupy_threads(&holder).await);
-    copies.extend((0..MANY).map(|n| copy(&format!("copy{n}"))));
+    let mut copies: Vec<_> =
+        (0..MANY).map(|n| copy(&format!("copy{n}"))).collect();
     let mut healthy_io = Duration::ZERO;
     // Each pass lets the copies take any step that needs only the healthy disk.
     for _ in 0..3 {
         copies = start(copies).await;
         healthy_io = healthy_io.max(check_usable(&sled, ids[1]).await);
     }
-    drop(copies);
+    drop((copies, cancelled));
     healthy.release();
     expunge_and_unmount(&sled, ids[1], healthy_volume).await;
 

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind, Write};
 use disk_lease::testing::TestSled;
 use disk_lease::{DatasetName, DiskId};
 use rustix::mount::{MountFlags, mount_remount};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::namespace::mount_tmpfs;
 use crate::sled::{self, debug_dir, lease, names, path};
@@ -39,6 +39,70 @@ async fn a_blocking_write_fails_where_stds_does() -> io::Result<()> {
         assert_eq!(first_failure(&mut file), control);
     }
     Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn an_async_write_fails_where_tokios_does() -> io::Result<()> {
+    async fn first_failure(
+        mut file: impl AsyncWrite + Unpin,
+    ) -> Option<(usize, ErrorKind)> {
+        for n in 0..300 {
+            if let Err(error) = file.write_all(&PIECE[..1024]).await {
+                return Some((n, error.kind()));
+            }
+        }
+        None
+    }
+    let Some((sled, id)) = disk_of_256_kib().await else { return Ok(()) };
+    let (holder, real) = (lease(&sled, id), debug_dir(&sled, id).join("new"));
+    // The write after the one that does not fit is the first to fail.
+    let control = first_failure(tokio::fs::File::create(&real).await?).await;
+    assert_eq!(control, Some((257, ErrorKind::StorageFull)));
+    for _ in 0..50 {
+        let file = path(&holder, "new").create().await?;
+        assert_eq!(first_failure(file).await, control);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn a_log_is_rotated_after_an_append_failed_unheard() -> io::Result<()> {
+    let Some((sled, id)) = disk_of_256_kib().await else { return Ok(()) };
+    let (holder, dir) = (lease(&sled, id), debug_dir(&sled, id));
+    let fill_disk = || fs::write(dir.join("ballast"), [MOST, MOST].concat());
+
+    let mut options = tokio::fs::File::options();
+    let options = options.create(true).append(true);
+    fill_disk().unwrap_err();
+    let mut control = options.open(dir.join("control")).await?;
+    control.write_all(b"lost").await?;
+    // This waits for the write, and keeps its error from the caller.
+    drop(control.into_std().await);
+    let log = path(&holder, "log");
+    log.append().await?.write_all(b"lost").await?;
+    sled.registry().flush().await;
+    fs::remove_file(dir.join("ballast"))?;
+
+    let mut control = options.open(dir.join("control")).await?;
+    control.write_all(b"later").await?;
+    control.flush().await?;
+    tokio::fs::rename(dir.join("control"), dir.join("control.0")).await?;
+    assert_eq!(fs::read(dir.join("control.0"))?, b"later");
+
+    log.append().await?.write_all(b"later").await?;
+    let refused = log.rename(&path(&holder, "log.0")).await.unwrap_err();
+    assert_eq!(refused.io_kind(), ErrorKind::StorageFull);
+    log.rename(&path(&holder, "log.0")).await?;
+    assert_eq!(fs::read(dir.join("log.0"))?, b"later");
+    Ok(())
+}
+
+/// Takes most of the disk, and drops the file.
+async fn fill(mut file: impl AsyncWrite + Unpin) -> io::Result<()> {
+    file.write_all(MOST).await?;
+    file.flush().await
 }
 
 #[tokio::test]
@@ -88,8 +152,8 @@ async fn the_space_of_a_dropped_file_is_free_at_once() -> io::Result<()> {
             old.remove_file().await?;
         }
         match round % 4 {
-            1 => path(&holder, "").tempfile().await?.write_all(MOST).await?,
-            2 => old.stage().await?.write_all(MOST).await?,
+            1 => fill(path(&holder, "").tempfile().await?).await?,
+            2 => fill(old.stage().await?).await?,
             _ => {}
         }
         new.write(MOST).await.unwrap_or_else(|e| panic!("round {round}: {e}"));

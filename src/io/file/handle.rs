@@ -3,18 +3,22 @@
 //! The `poll_` methods serve blocking callers too. With [`Runner::Caller`]
 //! nothing is buffered, and every job is done when it starts.
 
+use std::fs::File;
 use std::io::{self, IoSlice, Seek, SeekFrom};
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
 use rustix::io::{Errno, pread, retry_on_intr};
 use tokio::io::ReadBuf;
 
 use super::read_ahead::ReadAhead;
-use super::{FileJob, OpenFile};
+use super::write_buffer::WriteBuffer;
+use super::{FileJob, OpenFile, Role};
 use crate::count::HolderId;
-use crate::io::{Disk, Job, Runner};
+use crate::io::staging::Staging;
+use crate::io::{Access, Disk, Job, Runner};
+use crate::mounts::stat::Stat;
 use crate::names::{Error, Fault, Location, Result};
 use crate::sync::thread;
 
@@ -29,20 +33,32 @@ pub(crate) struct FileHandle {
     has_appended: bool,
     seeking: Option<Job<u64>>,
     read_ahead: ReadAhead,
+    /// Locked only by calls such as `sync_all`, which take `&self`.
+    writes: Mutex<WriteBuffer>,
 }
 
 /// Who closes the file if its handle is dropped.
 #[derive(Clone, Copy, PartialEq)]
 enum Closer {
-    /// It has not reached its caller. If it never does, the job that opened it
-    /// closes it, so that whatever waits for that job waits for this too.
+    /// The handle has not reached its caller. If it never does, the job that
+    /// opened the file closes it, so whatever waits for that job waits for the
+    /// close too.
     Opener(thread::ThreadId),
     Runner(Runner),
+    /// A job that closes it has already started.
+    Job,
 }
 
 impl FileHandle {
-    pub(super) fn new(file: Arc<OpenFile>, ticket_slot: usize) -> Self {
-        Self {
+    /// Counts a file that an operation has opened, and gives its handle.
+    pub(in crate::io) fn new(
+        at: &Access,
+        opened: (File, Stat),
+        role: Role,
+        staging: Option<Staging>,
+    ) -> Result<Self, Fault> {
+        let (file, ticket_slot) = OpenFile::new(at, opened, role, staging)?;
+        Ok(Self {
             file,
             ticket_slot,
             runner: Runner::Pool,
@@ -51,10 +67,13 @@ impl FileHandle {
             has_appended: false,
             seeking: None,
             read_ahead: ReadAhead::default(),
-        }
+            writes: Mutex::default(),
+        })
     }
 
+    /// Hands the file to a caller, or changes its mode.
     pub(crate) fn run_by(mut self, runner: Runner) -> Self {
+        self.send_gathered();
         (self.runner, self.closer) = (runner, Closer::Runner(runner));
         self.read_ahead = ReadAhead::default();
         self
@@ -87,21 +106,16 @@ impl FileHandle {
         }
     }
 
+    /// Runs `work` after everything that this handle has accepted.
     pub(crate) fn start<T: Send + 'static>(
         &self,
         how: FileJob,
-        mut work: impl FnMut(&OpenFile) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&OpenFile) -> Result<T> + Send + 'static,
     ) -> Job<T> {
-        if self.runner == Runner::Caller {
-            self.await_turn(how);
-            return Job::done(work(&self.file));
-        }
-        let (file, order) = (self.file.clone(), self.file.order(how));
-        let job = Job::start(&self.file.disk, Runner::Pool, order, move |_| {
-            work(&file)
-        });
+        self.send_gathered();
+        let job = self.file.start(self.runner, how, work);
         if how == FileJob::Change {
-            self.file.inode.note_accepted();
+            self.file.inode.note_change();
         }
         job
     }
@@ -115,14 +129,14 @@ impl FileHandle {
     }
 
     fn close_after(
-        self,
+        mut self,
         how: FileJob,
         last: fn(&OpenFile) -> Result<()>,
     ) -> Job<()> {
-        let (disk, order) = (self.file.disk.clone(), self.file.order(how));
-        Job::start(&disk, self.runner, order, move |_| {
-            let result = last(&self.file);
-            self.file.close();
+        self.closer = Closer::Job;
+        self.start(how, move |file| {
+            let result = last(file);
+            file.close();
             result
         })
     }
@@ -141,12 +155,13 @@ impl FileHandle {
             ready!(self.poll_position(cx))?;
         }
         let (file, offset) = (&self.file, self.position);
+        self.writes.get_mut().unwrap().send_gathered(file);
         let len = match self.runner {
             Runner::Pool => {
                 ready!(self.read_ahead.poll_read(cx, file, offset, out))
             }
             Runner::Caller => {
-                self.await_turn(FileJob::Read);
+                self.block_until_clear(FileJob::Read);
                 let room = out.initialize_unfilled();
                 let read = |file: &_| {
                     Ok(retry_on_intr(|| pread(file, &mut *room, offset))?)
@@ -169,32 +184,39 @@ impl FileHandle {
             (0, _) => return Poll::Ready(Ok(0)),
             (len, Runner::Caller) => self.write_here(pieces).map(|()| len),
             (len, Runner::Pool) => {
-                ready!(self.file.poll_accept(cx, self.position, pieces, len))
+                let writes = self.writes.get_mut().unwrap();
+                ready!(writes.poll_accept(
+                    cx,
+                    &self.file,
+                    self.position,
+                    pieces,
+                    len
+                ))
             }
         };
         let len = len.map_err(Error::heard)?;
         self.read_ahead = ReadAhead::default();
         self.position += len as u64;
-        self.has_appended = self.file.appends;
+        self.has_appended = self.file.role == Role::Appended;
         Poll::Ready(Ok(len))
     }
 
     fn write_here(&self, pieces: &[IoSlice<'_>]) -> Result<()> {
-        self.await_turn(FileJob::Change);
-        self.file.check("write")?;
-        let written = match pieces {
-            [bytes] => self.file.write_at(self.position, bytes),
-            _ => {
-                let pieces: Vec<&[u8]> = pieces.iter().map(|p| &**p).collect();
-                self.file.write_at(self.position, &pieces.concat())
-            }
-        };
-        self.file.inode.note_accepted();
-        written
+        self.block_until_clear(FileJob::Change);
+        if let [bytes] = pieces {
+            return self.file.write(self.position, bytes);
+        }
+        let pieces: Vec<&[u8]> = pieces.iter().map(|piece| &**piece).collect();
+        self.file.write(self.position, &pieces.concat())
     }
 
-    pub(crate) fn poll_flush(&self, cx: &Context<'_>) -> Poll<Result<()>> {
-        ready!(self.file.poll_written(cx));
+    pub(crate) fn poll_flush(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<()>> {
+        let writes = self.writes.get_mut().unwrap();
+        writes.send_gathered(&self.file);
+        ready!(writes.poll_written(cx));
         Poll::Ready(self.check("flush"))
     }
 
@@ -213,7 +235,7 @@ impl FileHandle {
                 moved(self.position, by).map_err(seek)?
             }
             _ => {
-                let ask = move |mut file: &std::fs::File| file.seek(to);
+                let ask = move |mut file: &File| file.seek(to);
                 let job =
                     self.start(FileJob::Read, move |f| f.call("seek in", ask));
                 self.seeking = Some(job);
@@ -250,11 +272,12 @@ impl FileHandle {
         self.file.check(action).map_err(Error::heard)
     }
 
-    fn await_turn(&self, how: FileJob) {
-        let turns = &self.file.disk.turns;
-        if !turns.is_idle() {
-            turns.run_here(self.file.order(how), |_| ());
-        }
+    fn send_gathered(&self) {
+        self.writes.lock().unwrap().send_gathered(&self.file);
+    }
+
+    fn block_until_clear(&self, how: FileJob) {
+        self.file.disk.scheduler.block_until_clear(|| self.file.order(how));
     }
 }
 
@@ -267,12 +290,13 @@ fn moved(base: u64, by: i64) -> Result<u64, Fault> {
 impl Drop for FileHandle {
     fn drop(&mut self) {
         match self.closer {
+            Closer::Job => {}
             _ if self.file.is_closed() => {}
             Closer::Opener(id) if id == thread::current().id() => {
                 self.file.close();
             }
             Closer::Runner(Runner::Caller) => {
-                self.await_turn(FileJob::Close);
+                self.block_until_clear(FileJob::Close);
                 self.file.close();
             }
             _ => self.file.clone().close_later(),

@@ -1,40 +1,30 @@
 //! What a disk knows of a file under whatever name it has: when its content
-//! changes, and whether a write to it failed with nobody told.
+//! changes, and whether a write to it failed with no caller told.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::sync::{Arc, Weak};
-use std::time::SystemTime;
 
-use crate::mounts::stat::{FileId, Stat};
-use crate::names::Error;
+use crate::mounts::stat::FileId;
+use crate::names::{Error, Result};
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 #[derive(Default)]
 pub(in crate::io) struct Inodes {
     open: Arc<OpenInodes>,
-    /// Taken before `open`.
-    torn: Mutex<BTreeMap<FileId, Vec<Tear>>>,
+    /// The first write error on each file that no caller has received. An entry
+    /// stops counting once a caller receives it.
+    failures: Mutex<BTreeMap<FileId, Error>>,
 }
 
 type OpenInodes = Mutex<BTreeMap<FileId, Weak<Inode>>>;
 
+/// Shared by every open file with this id.
 pub(super) struct Inode {
     pub(super) id: FileId,
-    /// Moves when a change is accepted, which tells readers to read again.
+    /// Counts changes, so that a reader knows when its buffer is out of date.
     version: AtomicU64,
-    /// Moves when one is made.
-    changes_made: AtomicU64,
     table: Arc<OpenInodes>,
-}
-
-/// A failed write, and the state that it left the file in.
-struct Tear {
-    error: Error,
-    inode: Arc<Inode>,
-    changes_made: u64,
-    stamp: Option<(u64, SystemTime)>,
 }
 
 impl Inodes {
@@ -42,66 +32,41 @@ impl Inodes {
         let mut open = self.open.lock().unwrap();
         let entry = open.entry(id).or_default();
         entry.upgrade().unwrap_or_else(|| {
-            let inode = Arc::new(Inode {
-                id,
-                version: AtomicU64::new(0),
-                changes_made: AtomicU64::new(0),
-                table: self.open.clone(),
-            });
+            let (version, table) = (AtomicU64::new(0), self.open.clone());
+            let inode = Arc::new(Inode { id, version, table });
             *entry = Arc::downgrade(&inode);
             inode
         })
     }
 
-    /// Says that the file has been written by path.
+    /// Records that the file has been written by path.
     pub(in crate::io) fn note_change(&self, id: FileId) {
         let inode = self.open.lock().unwrap().get(&id).and_then(Weak::upgrade);
-        inode.inspect(|inode| _ = inode.note_accepted());
+        inode.inspect(|inode| inode.note_change());
     }
 
-    pub(in crate::io) fn note_tear(
-        &self,
-        file: &File,
-        id: FileId,
-        error: &Error,
-    ) {
-        let (inode, error) = (self.get(id), error.clone());
-        let changes_made = inode.changes_made.load(SeqCst);
-        let stamp = Stat::of(file).ok().as_ref().map(stamp);
-        let mut torn = self.torn.lock().unwrap();
-        if torn.len().is_power_of_two() {
-            torn.retain(|_, tears| tears.iter().any(|t| !t.error.was_heard()));
+    pub(in crate::io) fn note_failure(&self, id: FileId, error: &Error) {
+        let mut failures = self.failures.lock().unwrap();
+        if failures.len().is_power_of_two() {
+            failures.retain(|_, earlier| !earlier.was_heard());
         }
-        let tear = Tear { error, inode, changes_made, stamp };
-        torn.entry(id).or_default().push(tear);
+        if failures.get(&id).is_none_or(Error::was_heard) {
+            failures.insert(id, error.clone());
+        }
     }
 
-    /// Says that the file is new, emptied or removed.
-    pub(in crate::io) fn forget_tears(&self, id: FileId) {
-        self.torn.lock().unwrap().remove(&id);
+    /// Records that the file is new, emptied or removed.
+    pub(in crate::io) fn forget_failure(&self, id: FileId) {
+        self.failures.lock().unwrap().remove(&id);
     }
 
-    /// The failure that makes this file less than its writer believes.
-    pub(in crate::io) fn unheard_tear(&self, file: &Stat) -> Option<Error> {
-        let torn = self.torn.lock().unwrap();
-        let mut tears = torn.get(&file.id)?.iter();
-        let tear = tears.find(|tear| {
-            let was_rewritten_by_another = tear.changes_made
-                == tear.inode.changes_made.load(SeqCst)
-                && tear.stamp.is_some_and(|then| then != stamp(file));
-            !tear.error.was_heard() && !was_rewritten_by_another
-        });
-        Some(tear?.error.clone())
+    /// Fails with the file's write error, if no caller has received that yet.
+    pub(in crate::io) fn check_failure(&self, id: FileId) -> Result<()> {
+        match self.failures.lock().unwrap().get(&id) {
+            Some(error) if !error.was_heard() => Err(error.clone()),
+            _ => Ok(()),
+        }
     }
-
-    pub(in crate::io) fn has_unheard_tears(&self) -> bool {
-        let torn = self.torn.lock().unwrap();
-        torn.values().flatten().any(|tear| !tear.error.was_heard())
-    }
-}
-
-fn stamp(file: &Stat) -> (u64, SystemTime) {
-    (file.metadata.len(), file.metadata.modified())
 }
 
 impl Inode {
@@ -109,13 +74,8 @@ impl Inode {
         self.version.load(SeqCst)
     }
 
-    /// Gives the new version.
-    pub(super) fn note_accepted(&self) -> u64 {
-        self.version.fetch_add(1, SeqCst) + 1
-    }
-
-    pub(super) fn note_made(&self) {
-        self.changes_made.fetch_add(1, SeqCst);
+    pub(super) fn note_change(&self) {
+        self.version.fetch_add(1, SeqCst);
     }
 }
 

@@ -6,11 +6,11 @@ mod handle;
 mod inodes;
 mod open_file;
 mod read_ahead;
-mod write_queue;
+mod write_buffer;
 
 pub(crate) use batches::Batches;
 pub(crate) use chunks::{CHUNK, Chunks};
 pub(crate) use handle::FileHandle;
 pub(super) use inodes::Inodes;
 pub(crate) use open_file::{FileJob, OpenFile};
-pub(super) use open_file::{Naming, read_chunk, read_into};
+pub(super) use open_file::{Role, read_chunk, read_into};

@@ -1,6 +1,6 @@
 //! An open file's descriptor, shared by its handle, its jobs and the fence.
 
-use std::fs::{File, FileTimes};
+use std::fs::File;
 use std::io::{self, IoSlice, Write};
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, OnceLock, Weak};
@@ -10,28 +10,20 @@ use rustix::buffer::spare_capacity;
 use rustix::io::{pread, pwritev, retry_on_intr};
 use slog::error;
 
-use super::FileHandle;
 use super::inodes::Inode;
-use super::write_queue::WriteQueue;
 use crate::count::{Revoke, Ticket};
-use crate::io::sched::{Key, Lineage};
-use crate::io::staging::{self, Staging};
-use crate::io::{Disk, Job, Order, Permit, Runner};
+use crate::io::staging::Staging;
+use crate::io::{Access, Disk, Job, Order, Runner, Use};
 use crate::mounts::stat::Stat;
 use crate::names::{Error, ErrorKind, Fault, Location, Result};
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 pub(crate) struct OpenFile {
-    pub(in crate::io) disk: Arc<Disk>,
+    pub(super) disk: Arc<Disk>,
     pub(super) location: Location,
     pub(super) inode: Arc<Inode>,
-    pub(super) queue: WriteQueue,
-    pub(super) appends: bool,
-    /// The path that its jobs are ordered by.
-    lineage: Lineage,
-    is_temporary: bool,
-    unlinks_before_open: u64,
+    pub(super) role: Role,
     /// Each call takes a share, so the lock is never held across one.
     descriptor: Mutex<Option<Arc<Descriptor>>>,
     /// The first write or sync to fail. It is never cleared (invariant 7).
@@ -42,16 +34,19 @@ pub(crate) struct OpenFile {
 /// Fields drop in order, so the ticket outlives the rest (invariant 4).
 struct Descriptor {
     file: File,
-    staging: Option<Box<Staging>>,
+    staging: Option<Staging>,
     _ticket: Ticket,
 }
 
-/// How a file relates to the path that it was opened by.
-pub(in crate::io) enum Naming {
+/// What a file was opened as.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::io) enum Role {
     Plain,
     Appended,
-    Staged(Box<Staging>),
-    Anonymous,
+    /// A staged or temporary file, which nobody else can see.
+    Private,
+    /// One end of a copy between disks.
+    Copied,
 }
 
 /// What a job does with an open file, which decides what it waits for.
@@ -64,118 +59,80 @@ pub(crate) enum FileJob {
 }
 
 impl OpenFile {
-    /// Counts a file that `permit`'s operation has opened, and gives its handle.
-    pub(in crate::io) fn register(
-        permit: &Permit,
-        file: File,
-        stat: &Stat,
-        naming: Naming,
-    ) -> Result<FileHandle, Fault> {
-        let (disk, location) = (permit.disk.clone(), permit.location.clone());
-        let temporary = match naming {
-            Naming::Plain | Naming::Appended => None,
-            Naming::Staged(_) => location.parent(),
-            Naming::Anonymous => Some(location.clone()),
-        };
-        let temporary = temporary.map(|dir| staging::stand_in(&dir, stat.id));
+    /// Counts a file that an operation has opened. Also gives its ticket's slot.
+    pub(super) fn new(
+        at: &Access,
+        (file, stat): (File, Stat),
+        role: Role,
+        staging: Option<Staging>,
+    ) -> Result<(Arc<Self>, usize), Fault> {
         let open = Arc::new(Self {
-            inode: disk.inodes.get(stat.id),
-            queue: WriteQueue::default(),
-            appends: matches!(naming, Naming::Appended),
-            lineage: Lineage::new(temporary.as_ref().unwrap_or(&location)),
-            is_temporary: temporary.is_some(),
-            unlinks_before_open: permit.unlinks_before,
+            disk: at.disk.clone(),
+            location: at.location.clone(),
+            inode: at.disk.inodes.get(stat.id),
+            role,
             descriptor: Mutex::new(None),
             failure: OnceLock::new(),
             is_fenced: AtomicBool::new(false),
-            disk,
-            location,
         });
-        let staging = match naming {
-            Naming::Staged(staging) => Some(staging),
-            _ => None,
-        };
         // Locked first, so a fence that sees the ticket finds the descriptor.
         let mut descriptor = open.descriptor.lock().unwrap();
-        let ticket = permit.ticket.for_file(Arc::downgrade(&open) as Weak<_>)?;
-        let slot = ticket.slot();
-        *descriptor =
-            Some(Arc::new(Descriptor { file, staging, _ticket: ticket }));
+        let _ticket = at.ticket.for_file(Arc::downgrade(&open) as Weak<_>)?;
+        let slot = _ticket.slot();
+        *descriptor = Some(Arc::new(Descriptor { file, staging, _ticket }));
         drop(descriptor);
-        Ok(FileHandle::new(open, slot))
+        Ok((open, slot))
     }
 
-    /// A file's jobs run one at a time, and after earlier changes to it that
-    /// were made through another handle or by path.
     pub(super) fn order(&self, how: FileJob) -> Order {
-        let (path, dataset) = (&self.lineage, self.lineage.dataset());
-        let handle = Key::Handle(std::ptr::from_ref(self).addr());
-        let file = Key::File(self.inode.id);
-        let has_work = how != FileJob::Close || self.queue.is_busy();
-
-        let mut order = match how {
-            FileJob::Commit => Order::unlinks(&self.location).changing(path),
-            FileJob::Read => Order::default().reading(path),
-            _ if has_work => Order::default().changing(path),
-            _ => Order::default().affecting(path),
+        let how = match how {
+            FileJob::Read => Use::ReadsFile(self.inode.id),
+            FileJob::Change => Use::ChangesFile(self.inode.id),
+            FileJob::Close => Use::Closes,
+            FileJob::Commit => Use::Destroys,
         };
-        if has_work {
-            order = order.awaiting(file);
-        }
-        // Anyone may have renamed the file, to a name that is being written.
-        if has_work && !self.is_temporary {
-            order = order.awaiting(Key::Content(dataset));
-        }
-        if how != FileJob::Read {
-            order = order.marking(file).marking(Key::AnyFile);
-        }
-        // Writes may be slow, so a close behind them holds up the rest of the
-        // dataset only if it is likely to free space.
-        if how == FileJob::Close && (!has_work || self.may_be_unlinked()) {
-            order = order.marking(Key::Closing(dataset));
-        }
-        order.awaiting(handle).marking(handle)
+        let address = std::ptr::from_ref(self).addr();
+        let order = Order::new(&self.location, how).on_file(address);
+        if self.role == Role::Copied { order.without_waiting() } else { order }
     }
 
-    pub(super) fn start<T: Send + 'static>(
+    /// Runs `work` after the file's earlier jobs.
+    pub(crate) fn start<T: Send + 'static>(
         self: &Arc<Self>,
         runner: Runner,
         how: FileJob,
-        work: impl Fn(&Self) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Job<T> {
         let file = self.clone();
-        Job::start(&self.disk, runner, self.order(how), move |_| work(&file))
+        Job::start(&self.disk, runner, self.order(how), move || work(&file))
     }
 
-    /// Writes `pieces` one after another, starting at `offset`.
-    pub(super) fn write_pieces(
-        &self,
-        mut offset: u64,
-        pieces: &[Bytes],
-    ) -> Result<()> {
-        self.check("write")?;
-        let pieces = pieces.iter().filter(|piece| !piece.is_empty());
-        let mut slices: Vec<_> = pieces.map(|p| IoSlice::new(p)).collect();
-        let written = self.store("write", |file| {
-            let mut rest = &mut slices[..];
-            while !rest.is_empty() {
-                match retry_on_intr(|| pwritev(file, rest, offset))? {
-                    0 => return Err(io::ErrorKind::WriteZero.into()),
-                    len => {
-                        IoSlice::advance_slices(&mut rest, len);
-                        offset += len as u64;
-                    }
-                }
+    /// Accepts `bytes`, which will now be written even after a drop or a fence.
+    /// The job gives the buffer back, and leaves any failure for `check`.
+    pub(super) fn start_write(
+        self: &Arc<Self>,
+        offset: u64,
+        bytes: Vec<u8>,
+    ) -> Result<Job<Vec<u8>>> {
+        // With this share, a fence cannot close the file ahead of the write.
+        let (descriptor, file) = (self.descriptor("write")?, self.clone());
+        let mut order = self.order(FileJob::Change);
+        if self.role != Role::Private {
+            order = order.in_background();
+        }
+        let job = Job::start(&self.disk, Runner::Pool, order, move || {
+            // Bytes that came after a gap would pass for a whole file.
+            if file.failure.get().is_none()
+                && let Err(error) = file.write_to(&descriptor, offset, &bytes)
+            {
+                error!(file.disk.log, "accepted bytes were not written";
+                    "error" => error);
             }
-            Ok(())
+            Ok(bytes)
         });
-        self.inode.note_accepted();
-        written
-    }
-
-    fn may_be_unlinked(&self) -> bool {
-        self.is_temporary
-            || self.disk.turns.unlinks() != self.unlinks_before_open
+        // Only now, so that a reader who sees this version waits for the job.
+        self.inode.note_change();
+        Ok(job)
     }
 
     /// Refuses a file that has failed or been fenced. Does not block.
@@ -195,70 +152,63 @@ impl OpenFile {
         action: &'static str,
         call: impl FnOnce(&File) -> io::Result<T>,
     ) -> Result<T> {
-        self.check(action)?;
         call(&self.descriptor(action)?.file).map_err(|error| {
             Fault::from(error).error_at(action, &self.location)
         })
     }
 
-    /// Makes a system call whose failure loses bytes, and so is for good.
-    fn store(
-        &self,
-        action: &'static str,
-        call: impl FnOnce(&File) -> io::Result<()>,
-    ) -> Result<()> {
-        let file = &self.descriptor(action)?.file;
-        let stored = call(file);
-        self.inode.note_made();
-        stored.map_err(|error| {
-            let error = Fault::from(error).error_at(action, &self.location);
-            if !self.is_temporary {
-                self.disk.inodes.note_tear(file, self.inode.id, &error);
-            }
-            self.failure.get_or_init(|| error).clone()
-        })
-    }
-
-    pub(in crate::io) fn write_at(&self, at: u64, bytes: &[u8]) -> Result<()> {
-        // Bytes after a gap would pass for a whole file.
-        self.failure.get().cloned().map_or(Ok(()), Err)?;
-        // On illumos a positioned write ignores `O_APPEND`.
-        self.store("write", |mut file| match self.appends {
-            true => file.write_all(bytes),
-            false => file.write_all_at(bytes, at),
-        })
-    }
-
-    /// Writes bytes from the queue, even after a fence. Their caller may be
-    /// long gone.
-    pub(super) fn write_accepted(&self, at: u64, bytes: &[u8]) {
-        if self.failure.get().is_none()
-            && let Err(error) = self.write_at(at, bytes)
-        {
-            error!(self.disk.log, "accepted bytes were not written";
-                "error" => error);
+    /// Records a failure that lost bytes, after which every call fails.
+    fn fail(&self, action: &'static str, error: io::Error) -> Error {
+        let error = Fault::from(error).error_at(action, &self.location);
+        if self.role != Role::Private {
+            self.disk.inodes.note_failure(self.inode.id, &error);
         }
+        self.failure.get_or_init(|| error).clone()
+    }
+
+    pub(in crate::io) fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        let written = self.write_to(&*self.descriptor("write")?, offset, bytes);
+        self.inode.note_change();
+        written
+    }
+
+    fn write_to(
+        &self,
+        to: &Descriptor,
+        offset: u64,
+        bytes: &[u8],
+    ) -> Result<()> {
+        let written = match self.role {
+            // On illumos a positioned write ignores `O_APPEND`.
+            Role::Appended => (&to.file).write_all(bytes),
+            _ => to.file.write_all_at(bytes, offset),
+        };
+        written.map_err(|error| self.fail("write", error))
+    }
+
+    /// Writes `pieces` one after another, starting at `offset`.
+    pub(super) fn write_pieces(
+        &self,
+        offset: u64,
+        pieces: &[Bytes],
+    ) -> Result<()> {
+        let written =
+            write_all_at(&self.descriptor("write")?.file, offset, pieces);
+        self.inode.note_change();
+        written.map_err(|error| self.fail("write", error))
     }
 
     pub(crate) fn sync(&self, sync: fn(&File) -> io::Result<()>) -> Result<()> {
-        self.check("sync")?;
-        self.store("sync", sync)
+        sync(&self.descriptor("sync")?.file).map_err(|e| self.fail("sync", e))
     }
 
     pub(crate) fn set_len(&self, len: u64) -> Result<()> {
         self.call("set the length of", |file| file.set_len(len))?;
-        self.inode.note_made();
-        self.inode.note_accepted();
+        self.inode.note_change();
         if len == 0 {
-            self.disk.inodes.forget_tears(self.inode.id);
+            self.disk.inodes.forget_failure(self.inode.id);
         }
         Ok(())
-    }
-
-    pub(crate) fn set_times(&self, times: FileTimes) -> Result<()> {
-        // Or a torn file would seem to have been rewritten by another program.
-        self.inode.note_made();
-        self.call("set the times of", |file| file.set_times(times))
     }
 
     pub(super) fn commit(&self) -> Result<()> {
@@ -275,18 +225,20 @@ impl OpenFile {
 
     /// Later calls do nothing.
     pub(super) fn close(&self) {
-        // A fence can get in between a write's being accepted and its job.
-        while self.write_next_batch() {}
         let descriptor = self.descriptor.lock().unwrap().take();
         drop(descriptor);
     }
 
     pub(super) fn close_later(self: Arc<Self>) {
-        let disk = self.disk.clone();
-        disk.turns.submit(self.order(FileJob::Close), move |_| self.close());
+        let (disk, order) = (self.disk.clone(), self.order(FileJob::Close));
+        Job::start(&disk, Runner::Pool, order, move || {
+            self.close();
+            Ok(())
+        });
     }
 
     fn descriptor(&self, action: &'static str) -> Result<Arc<Descriptor>> {
+        self.check(action)?;
         let descriptor = self.descriptor.lock().unwrap().clone();
         descriptor
             .ok_or_else(|| ErrorKind::Fenced.error_at(action, &self.location))
@@ -298,6 +250,25 @@ impl Revoke for OpenFile {
         self.is_fenced.store(true, SeqCst);
         self.close_later();
     }
+}
+
+fn write_all_at(
+    file: &File,
+    mut offset: u64,
+    pieces: &[Bytes],
+) -> io::Result<()> {
+    let pieces = pieces.iter().filter(|piece| !piece.is_empty());
+    let mut slices: Vec<_> = pieces.map(|piece| IoSlice::new(piece)).collect();
+    let mut rest = &mut slices[..];
+    while !rest.is_empty() {
+        let len = retry_on_intr(|| pwritev(file, rest, offset))?;
+        if len == 0 {
+            return Err(io::ErrorKind::WriteZero.into());
+        }
+        IoSlice::advance_slices(&mut rest, len);
+        offset += len as u64;
+    }
+    Ok(())
 }
 
 /// One read at `offset`, as large as the room that `bytes` has left.

@@ -6,7 +6,8 @@ use std::task::{Context, Poll, ready};
 use slog::{Logger, warn};
 use tokio::sync::oneshot;
 
-use super::{Order, Turn};
+use super::order::Order;
+use super::scheduler::Awaited;
 use crate::io::Disk;
 use crate::names::{Error, Result};
 
@@ -16,8 +17,12 @@ pub(crate) enum Runner {
     Caller,
 }
 
-/// The result of work that has started. Dropping it does not stop the work.
-pub(crate) struct Job<T>(Source<T>);
+/// The result of work that has started. Dropping it does not stop the work,
+/// which goes on in the background.
+pub(crate) struct Job<T> {
+    source: Source<T>,
+    _awaited: Option<Awaited>,
+}
 
 enum Source<T> {
     Done(Option<Result<T>>),
@@ -40,34 +45,26 @@ impl<T: Send + 'static> Job<T> {
         disk: &Disk,
         runner: Runner,
         order: Order,
-        work: impl FnMut(&Turn<'_>) -> Result<T> + Send + 'static,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Self {
         if runner == Runner::Caller {
-            return Self::done(disk.turns.run_here(order, work));
+            disk.scheduler.block_until_clear(|| order);
+            return Self::done(work());
         }
         let (reply, job) = Self::awaiting_reply(&disk.log);
-        let mut unfinished = Some((work, reply));
-        disk.turns.submit(order, move |turn| {
-            let Some((mut work, reply)) = unfinished.take() else { return };
-            let result = work(turn);
-            if turn.is_deferred() {
-                unfinished = Some((work, reply));
-            } else {
-                // Its ticket goes before the caller wakes.
-                drop(work);
-                reply.send(result);
-            }
-        });
-        job
+        // `work` is consumed first, so its ticket goes before the caller wakes.
+        let awaited = disk.scheduler.submit(order, || reply.send(work()));
+        Self { _awaited: Some(awaited), ..job }
     }
 
     pub(in crate::io) fn done(result: Result<T>) -> Self {
-        Self(Source::Done(Some(result)))
+        Self { source: Source::Done(Some(result)), _awaited: None }
     }
 
     pub(crate) fn awaiting_reply(log: &Logger) -> (Reply<T>, Self) {
         let (sender, receiver) = oneshot::channel();
-        (Reply { sender, log: log.clone() }, Self(Source::Sent(receiver)))
+        let job = Self { source: Source::Sent(receiver), _awaited: None };
+        (Reply { sender, log: log.clone() }, job)
     }
 }
 
@@ -84,7 +81,7 @@ impl<T> Future for Job<T> {
     type Output = Result<T>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
-        Poll::Ready(match &mut self.get_mut().0 {
+        Poll::Ready(match &mut self.get_mut().source {
             Source::Done(result) => {
                 result.take().expect("polled after ready").map_err(Error::heard)
             }

@@ -2,9 +2,8 @@
 
 mod job;
 mod order;
-mod turns;
+mod scheduler;
 
 pub(crate) use job::{Job, Reply, Runner};
-pub(crate) use order::Order;
-pub(super) use order::{Key, Lineage};
-pub(super) use turns::{Turn, Turns};
+pub(crate) use order::{Order, Use};
+pub(super) use scheduler::{Reservation, Scheduler};

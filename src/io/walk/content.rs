@@ -8,8 +8,8 @@ use rustix::fs::{self, Mode, OFlags};
 
 use super::Access;
 use super::dir::{if_exists, permission_bits, require_file};
-use crate::io::file::{CHUNK, Naming, read_chunk, read_into};
-use crate::io::{FileHandle, OpenFile};
+use crate::io::FileHandle;
+use crate::io::file::{CHUNK, Role, read_chunk, read_into};
 use crate::mounts::stat::Stat;
 use crate::names::{ErrorKind, Fault, Metadata};
 
@@ -32,7 +32,7 @@ pub(in crate::io) struct Opened {
     is_new: bool,
 }
 
-pub(crate) fn open(at: Access<'_>, how: Open) -> Result<FileHandle, Fault> {
+pub(crate) fn open(at: &Access, how: Open) -> Result<FileHandle, Fault> {
     let flags = match how {
         Open::Read => OFlags::RDONLY,
         Open::ReadWrite => OFlags::RDWR,
@@ -43,21 +43,20 @@ pub(crate) fn open(at: Access<'_>, how: Open) -> Result<FileHandle, Fault> {
     // After a fence there can be no handle, so nothing should change.
     at.proceed()?;
     let Opened { file, stat, is_new } = open_regular(at, flags, FILE_MODE)?;
-    let naming =
-        if how == Open::Append { Naming::Appended } else { Naming::Plain };
-    let handle = OpenFile::register(&at, file, &stat, naming)?;
+    let role = if how == Open::Append { Role::Appended } else { Role::Plain };
+    let handle = FileHandle::new(at, (file, stat), role, None)?;
     if how == Open::Create && !is_new {
         handle.file.set_len(0)?;
     }
     Ok(handle)
 }
 
-pub(in crate::io) fn open_to_read(at: Access<'_>) -> Result<Opened, Fault> {
+pub(in crate::io) fn open_to_read(at: &Access) -> Result<Opened, Fault> {
     open_regular(at, OFlags::RDONLY, FILE_MODE)
 }
 
 fn open_regular(
-    at: Access<'_>,
+    at: &Access,
     flags: OFlags,
     default_mode: Mode,
 ) -> Result<Opened, Fault> {
@@ -68,18 +67,18 @@ fn open_regular(
     // Merely opening a FIFO or a device has effects, so look first.
     let old = match flags.contains(OFlags::EXCL) {
         true => None,
-        false => if_exists(at.settled_stat(&dir, name).and_then(require_file))?,
+        false => if_exists(dir.stat(name).and_then(require_file))?,
     };
     let mode = at.mode.unwrap_or(default_mode);
     let (file, stat) = dir.open_file(name, flags, mode)?;
     let is_new = old.is_none() && stat.metadata.len() == 0;
     if is_new {
-        at.disk.inodes.forget_tears(stat.id);
+        at.disk.inodes.forget_failure(stat.id);
     }
     Ok(Opened { file, stat, is_new })
 }
 
-pub(crate) fn read(at: Access<'_>) -> Result<Vec<u8>, Fault> {
+pub(crate) fn read(at: &Access) -> Result<Vec<u8>, Fault> {
     let Opened { file, stat, .. } = open_to_read(at)?;
     let mut bytes = Vec::new();
     // One spare byte lets the read that finds the end go without a resize.
@@ -107,7 +106,7 @@ pub(crate) struct RangeStart {
 
 /// Opens the file, and starts on the range that `choose` picks from its length.
 pub(crate) fn start_range(
-    at: Access<'_>,
+    at: &Access,
     choose: impl FnOnce(u64) -> Range<u64>,
 ) -> Result<RangeStart, Fault> {
     at.proceed()?;
@@ -119,25 +118,25 @@ pub(crate) fn start_range(
         _ => read_chunk(&file, range.start, len.min(CHUNK))?,
     };
     let rest = ((first_chunk.len() as u64) < len)
-        .then(|| OpenFile::register(&at, file, &stat, Naming::Plain))
+        .then(|| FileHandle::new(at, (file, stat), Role::Plain, None))
         .transpose()?;
     Ok(RangeStart { metadata: stat.metadata, range, first_chunk, rest })
 }
 
-pub(crate) fn read_to_string(at: Access<'_>) -> Result<String, Fault> {
+pub(crate) fn read_to_string(at: &Access) -> Result<String, Fault> {
     String::from_utf8(read(at)?).map_err(|error| {
         io::Error::new(io::ErrorKind::InvalidData, error.utf8_error()).into()
     })
 }
 
-pub(crate) fn write(at: Access<'_>, bytes: &[u8]) -> Result<(), Fault> {
+pub(crate) fn write(at: &Access, bytes: &[u8]) -> Result<(), Fault> {
     let to = open_regular(at, OFlags::WRONLY | OFlags::CREATE, FILE_MODE)?;
     to.rewrite(at, |mut file| Ok(file.write_all(bytes)?))
 }
 
 /// Opens a copy's destination, and gives it the source's permissions.
 pub(in crate::io) fn open_copy(
-    at: Access<'_>,
+    at: &Access,
     source: &Stat,
 ) -> Result<Opened, Fault> {
     // A fence stops a copy, so do not empty a file that cannot be filled.
@@ -156,20 +155,19 @@ impl Opened {
     /// Empties the file, and has `fill` write it.
     pub(in crate::io) fn rewrite<T>(
         &self,
-        at: Access<'_>,
+        at: &Access,
         fill: impl FnOnce(&File) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
         let (inodes, id) = (&at.disk.inodes, self.stat.id);
-        at.writes_only(id);
         if !self.is_new {
             self.file.set_len(0)?;
-            inodes.forget_tears(id);
+            inodes.forget_failure(id);
         }
         let filled = fill(&self.file);
         inodes.note_change(id);
         filled.map_err(|fault| {
             let error = fault.error_at(at.action, &at.location);
-            inodes.note_tear(&self.file, id, &error);
+            inodes.note_failure(id, &error);
             Fault::Complete(error)
         })
     }

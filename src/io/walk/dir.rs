@@ -68,7 +68,7 @@ impl Dir {
     /// The directory must have been entered to read, and not yet been read.
     pub(super) fn for_each_name(
         &self,
-        access: Access<'_>,
+        access: &Access,
         mut visit: impl FnMut(&CStr) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
         for (index, entry) in fs::Dir::new(self.fd.try_clone()?)?.enumerate() {

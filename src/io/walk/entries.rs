@@ -3,33 +3,32 @@
 use rustix::fs::{self, AtFlags, Mode};
 use rustix::io::Errno;
 
+use super::Access;
 use super::dir::{
     Dir, if_exists, not_empty, permission_bits, require_same_mount,
 };
-use super::{Access, Permit, tree};
-use crate::io::sched::Key;
 use crate::mounts::stat::Stat;
 use crate::names::{ErrorKind, Fault, Metadata};
 
 /// Before the umask, as in std.
 const DIR_MODE: Mode = Mode::from_raw_mode(0o777);
 
-pub(crate) fn metadata(at: Access<'_>) -> Result<Metadata, Fault> {
+pub(crate) fn metadata(at: &Access) -> Result<Metadata, Fault> {
     let (dir, name) = at.parent()?;
-    Ok(at.settled_stat(&dir, name)?.metadata)
+    Ok(dir.stat(name)?.metadata)
 }
 
-pub(crate) fn try_exists(at: Access<'_>) -> Result<bool, Fault> {
+pub(crate) fn try_exists(at: &Access) -> Result<bool, Fault> {
     let stat = at.parent().and_then(|(dir, name)| dir.stat(name));
     Ok(if_exists(stat)?.is_some())
 }
 
-pub(crate) fn create_dir(at: Access<'_>) -> Result<(), Fault> {
+pub(crate) fn create_dir(at: &Access) -> Result<(), Fault> {
     let (dir, name) = at.parent_to_change()?;
     Ok(fs::mkdirat(&dir.fd, name, at.mode.unwrap_or(DIR_MODE))?)
 }
 
-pub(crate) fn create_dir_all(at: Access<'_>) -> Result<(), Fault> {
+pub(crate) fn create_dir_all(at: &Access) -> Result<(), Fault> {
     at.require_live()?;
     let mut names =
         at.location.relative_path().split_terminator('/').peekable();
@@ -52,13 +51,13 @@ pub(crate) fn create_dir_all(at: Access<'_>) -> Result<(), Fault> {
     Ok(())
 }
 
-pub(crate) fn sync_dir(at: Access<'_>) -> Result<(), Fault> {
+pub(crate) fn sync_dir(at: &Access) -> Result<(), Fault> {
     Ok(fs::fsync(at.readable_dir()?.fd)?)
 }
 
-pub(crate) fn set_permissions(at: Access<'_>, mode: u32) -> Result<(), Fault> {
+pub(crate) fn set_permissions(at: &Access, mode: u32) -> Result<(), Fault> {
     let (dir, name) = at.parent_to_change()?;
-    refuse_link(at.settled_stat(&dir, name)?)?;
+    refuse_link(dir.stat(name)?)?;
     change_mode(&dir, name, permission_bits(mode))
 }
 
@@ -80,60 +79,42 @@ fn change_mode(dir: &Dir, name: &str, mode: Mode) -> Result<(), Fault> {
     Ok(fs::chmod(format!("/proc/self/fd/{}", entry.as_raw_fd()), mode)?)
 }
 
-pub(crate) fn remove_file(at: Access<'_>) -> Result<(), Fault> {
+pub(crate) fn remove_file(at: &Access) -> Result<(), Fault> {
     let (dir, name) = at.parent_of_entry()?;
-    let stat = require_same_mount(at.settled_stat(&dir, name)?)?;
+    let stat = require_same_mount(dir.stat(name)?)?;
     // illumos lets root unlink a directory on some filesystems.
     if stat.metadata.is_dir() {
         return Err(Errno::ISDIR.into());
     }
     fs::unlinkat(&dir.fd, name, AtFlags::empty())?;
-    at.disk.inodes.forget_tears(stat.id);
+    at.disk.inodes.forget_failure(stat.id);
     Ok(())
 }
 
-pub(crate) fn remove_dir(at: Access<'_>) -> Result<(), Fault> {
+pub(crate) fn remove_dir(at: &Access) -> Result<(), Fault> {
     let (dir, name) = at.parent_of_entry()?;
     require_same_mount(dir.stat(name)?)?;
     Ok(dir.remove_dir(name)?)
 }
 
-pub(crate) fn rename(from: Access<'_>, to: &Permit) -> Result<(), Fault> {
+pub(crate) fn rename(from: &Access, to: &Access) -> Result<(), Fault> {
     let (from_dir, from_name) = from.parent_of_entry()?;
     // The kernel too finds both directories before it looks for the source.
-    let to_dir = from.with(to, |to| Ok(to.parent_of_entry()?.0))?;
-    let to_name = to.location.file_name().ok_or(ErrorKind::DatasetRoot)?;
-    let source = require_same_mount(from.settled_stat(&from_dir, from_name)?)?;
-    refuse_torn(from, &source)?;
-    from.with(to, |to| {
-        let replaced = to.settled_stat(&to_dir, to_name);
-        if_exists(replaced.and_then(require_same_mount))?;
-        let renamed =
-            fs::renameat(&from_dir.fd, from_name, &to_dir.fd, to_name);
-        Ok(renamed.map_err(not_empty)?)
-    })
-}
-
-/// A rename is how a file is published, so it is where a writer who has heard
-/// of no failure must hear of one.
-fn refuse_torn(at: Access<'_>, source: &Stat) -> Result<(), Fault> {
-    let inodes = &at.disk.inodes;
-    let refuse = |file: &Stat| inodes.unheard_tear(file).map_or(Ok(()), Err);
-    if source.metadata.is_dir() {
-        at.settle(Key::AnyFile)?;
-    }
-    if source.metadata.is_dir() && inodes.has_unheard_tears() {
-        for entry in tree::list(at, true)?.into_iter().flatten() {
-            let file =
-                at.walk(&entry.parent).and_then(|d| d.stat(&*entry.name));
-            file.iter().try_for_each(refuse)?;
-        }
-    }
-    Ok(refuse(source)?)
+    let at_destination =
+        |fault: Fault| Fault::Complete(fault.error_at(to.action, &to.location));
+    let (to_dir, to_name) = to.parent_of_entry().map_err(at_destination)?;
+    let source = require_same_mount(from_dir.stat(from_name)?)?;
+    // A rename is how a file is published, so a writer who was told of no
+    // failure must be told now.
+    from.disk.inodes.check_failure(source.id)?;
+    if_exists(to_dir.stat(to_name).and_then(require_same_mount))
+        .map_err(at_destination)?;
+    fs::renameat(&from_dir.fd, from_name, &to_dir.fd, to_name)
+        .map_err(|errno| at_destination(not_empty(errno).into()))
 }
 
 /// Checks a path that other code is about to be given, as far as it exists.
-pub(crate) fn check_real_path(at: Access<'_>) -> Result<(), Fault> {
+pub(crate) fn check_real_path(at: &Access) -> Result<(), Fault> {
     let stat = at.parent().and_then(|(dir, name)| dir.stat(name));
     if_exists(stat.and_then(refuse_link)).map(drop)
 }

@@ -11,12 +11,12 @@ use crate::names::{ErrorKind, Fault, Location};
 /// As on Linux. illumos allows 20.
 const MAX_LINKS: usize = 40;
 
-pub(crate) fn read_link(at: Access<'_>) -> Result<Utf8PathBuf, Fault> {
+pub(crate) fn read_link(at: &Access) -> Result<Utf8PathBuf, Fault> {
     let (dir, name) = at.parent()?;
     target(&dir, name)
 }
 
-pub(crate) fn canonicalize(at: Access<'_>) -> Result<Location, Fault> {
+pub(crate) fn canonicalize(at: &Access) -> Result<Location, Fault> {
     let reversed = |path: &str| -> Vec<String> {
         path.rsplit('/').map(str::to_owned).collect()
     };

@@ -9,5 +9,5 @@ mod shortcuts;
 pub(crate) mod staging;
 pub(crate) mod tree;
 
-pub(crate) use access::{Access, Permit};
+pub(crate) use access::Access;
 pub(super) use shortcuts::Shortcuts;

@@ -11,9 +11,9 @@ use uuid::Uuid;
 use super::Access;
 use super::content::FILE_MODE;
 use super::dir::{Dir, if_exists, permission_bits, require_file};
-use crate::io::file::Naming;
-use crate::io::{FileHandle, OpenFile, Order};
-use crate::mounts::stat::{FileId, Stat};
+use crate::io::FileHandle;
+use crate::io::file::Role;
+use crate::mounts::stat::Stat;
 use crate::names::{Fault, Location, Metadata};
 use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -31,33 +31,29 @@ pub(in crate::io) struct Staging {
     log: Logger,
 }
 
-/// The order of a job that changes only temporary names in `dir`.
-pub(crate) fn changes_temporaries(dir: &Location) -> Order {
-    Order::changes(&dir.listed(PREFIX))
+/// A path that stands for every temporary name in `dir`, by which to order the
+/// jobs that change only those.
+pub(crate) fn temporaries_in(dir: &Location) -> Location {
+    dir.listed(PREFIX)
 }
 
-/// A path in `dir` by which to order the jobs of a temporary file.
-pub(in crate::io) fn stand_in(dir: &Location, file: FileId) -> Location {
-    dir.listed(&format!("{PREFIX}{}", file.inode))
-}
-
-pub(crate) fn stage(at: Access<'_>) -> Result<FileHandle, Fault> {
+pub(crate) fn stage(at: &Access) -> Result<FileHandle, Fault> {
     let (file, stat, staging) = create_staged(at)?;
-    OpenFile::register(&at, file, &stat, Naming::Staged(staging.into()))
+    FileHandle::new(at, (file, stat), Role::Private, Some(staging))
 }
 
-pub(crate) fn replace(at: Access<'_>, bytes: &[u8]) -> Result<(), Fault> {
+pub(crate) fn replace(at: &Access, bytes: &[u8]) -> Result<(), Fault> {
     let (mut file, _, staging) = create_staged(at)?;
     file.write_all(bytes)?;
     file.sync_all()?;
     staging.commit()
 }
 
-fn create_staged(at: Access<'_>) -> Result<(File, Stat, Staging), Fault> {
+fn create_staged(at: &Access) -> Result<(File, Stat, Staging), Fault> {
     let (dir, name) = at.parent_of_entry()?;
     // A directory that is only open to search cannot be synced.
     let dir = dir.enter_to_read(".")?;
-    let old = if_exists(at.settled_stat(&dir, name).and_then(require_file))?;
+    let old = if_exists(dir.stat(name).and_then(require_file))?;
     // Nobody else may open it before it has the old file's owner.
     let mode =
         if old.is_some() { PRIVATE } else { at.mode.unwrap_or(FILE_MODE) };
@@ -94,15 +90,15 @@ fn keep_owner(
     Ok(())
 }
 
-pub(crate) fn tempfile(at: Access<'_>) -> Result<FileHandle, Fault> {
+pub(crate) fn tempfile(at: &Access) -> Result<FileHandle, Fault> {
     at.require_live()?;
     let dir = at.walk(&at.location)?;
     let (file, stat, name) = create_temporary(at, &dir, PRIVATE)?;
     fs::unlinkat(&dir.fd, &name, AtFlags::empty())?;
-    OpenFile::register(&at, file, &stat, Naming::Anonymous)
+    FileHandle::new(at, (file, stat), Role::Private, None)
 }
 
-pub(crate) fn sweep(at: Access<'_>) -> Result<usize, Fault> {
+pub(crate) fn sweep(at: &Access) -> Result<usize, Fault> {
     at.require_live()?;
     let dir = at.readable_dir()?;
     let mut removed = 0;
@@ -126,7 +122,7 @@ fn staging_id(name: &str) -> Option<Uuid> {
 }
 
 fn create_temporary(
-    at: Access<'_>,
+    at: &Access,
     dir: &Dir,
     mode: Mode,
 ) -> Result<(File, Stat, String), Fault> {
@@ -134,7 +130,7 @@ fn create_temporary(
     let name = format!("{PREFIX}{}.{}", owner.simple(), unique.simple());
     let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL;
     let (file, stat) = dir.open_file(&name, flags, mode)?;
-    at.disk.inodes.forget_tears(stat.id);
+    at.disk.inodes.forget_failure(stat.id);
     Ok((file, stat, name))
 }
 

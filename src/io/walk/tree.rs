@@ -26,7 +26,7 @@ enum Step<T> {
     Up,
 }
 
-pub(crate) fn list(at: Access<'_>, recursive: bool) -> Result<Listing, Fault> {
+pub(crate) fn list(at: &Access, recursive: bool) -> Result<Listing, Fault> {
     let (listing, errors, steps) = Default::default();
     let mut lister = Lister { at, recursive, listing, errors, steps };
     let mut cursor = Cursor::new(at.readable_dir()?);
@@ -51,7 +51,7 @@ pub(crate) fn list(at: Access<'_>, recursive: bool) -> Result<Listing, Fault> {
 }
 
 struct Lister<'a> {
-    at: Access<'a>,
+    at: &'a Access,
     recursive: bool,
     listing: Listing,
     /// These go last, so that one bad entry does not stop a caller's loop early.
@@ -71,7 +71,7 @@ impl Lister<'_> {
                     return self.add(Err(fault.error_at(action, place)));
                 }
             };
-            let metadata = match if_exists(self.at.settled_stat(dir, raw)) {
+            let metadata = match if_exists(dir.stat(raw)) {
                 Ok(Some(stat)) => stat.metadata,
                 Ok(None) => return Ok(()),
                 Err(fault) => {
@@ -101,7 +101,7 @@ impl Lister<'_> {
     }
 }
 
-pub(crate) fn remove_dir_all(at: Access<'_>) -> Result<(), Fault> {
+pub(crate) fn remove_dir_all(at: &Access) -> Result<(), Fault> {
     let (parent, name) = at.parent_of_entry()?;
     let top = require_same_mount(parent.stat(name)?)?.metadata;
     if !top.is_dir() && !top.is_symlink() {
@@ -208,11 +208,7 @@ impl Cursor {
     }
 
     /// Names the entry that a removal failed at. The top is the path's parent.
-    fn blame(
-        &self,
-        at: Access<'_>,
-        name: &CStr,
-    ) -> impl FnOnce(Fault) -> Fault {
+    fn blame(&self, at: &Access, name: &CStr) -> impl FnOnce(Fault) -> Fault {
         move |fault| {
             let names = self.0[1..].iter().map(|level| &*level.name);
             let below = names.chain([name]).skip(1).map(CStr::to_string_lossy);

@@ -5,10 +5,7 @@ use std::sync::{Arc, Once};
 
 use camino::Utf8PathBuf;
 use disk_lease::testing::TestSled;
-use disk_lease::{
-    Audit, DiskId, Lease, LeasedFile, Registry, RegistryConfig, Release,
-    Writable,
-};
+use disk_lease::{Audit, DiskId, Lease, Registry, RegistryConfig, Release};
 use rustix::process::Signal;
 use tokio::io::{AsyncSeekExt, AsyncWriteExt};
 use tokio::signal::unix::{SignalKind, signal};
@@ -86,14 +83,6 @@ impl Rig {
         for _ in 0..THREADS_PER_DISK {
             files.push(dir.tempfile().await.unwrap());
         }
-        self.stall_files(files).await
-    }
-
-    /// Stalls only these files, and whatever then needs their content.
-    pub async fn stall_files(
-        &self,
-        mut files: Vec<LeasedFile<'_, Writable>>,
-    ) -> Stall {
         self.log.park_errors(true);
         let stall = Stall(self.log.clone());
         // None is dropped yet, since later writes may wait for a close.

@@ -5,6 +5,9 @@
 //! write or a cancelled operation, an async file may give bytes that it had
 //! already read ahead, until it seeks or reaches the end. And as in tokio, a
 //! cancelled read that is tried again may answer as of when it began.
+//!
+//! After each run of writes, the model also looks at the file from outside with
+//! no flush, since that is what a sudden exit would leave.
 
 mod pair;
 mod steps;
@@ -176,7 +179,10 @@ impl World<'_> {
             self.pairs_at(name).for_each(Pair::require_fresh_bytes);
         }
         match (ours, theirs) {
-            (Ok(ours), Ok(theirs)) => Ok(Some(Pair::new(ours, theirs))),
+            (Ok(ours), Ok(theirs)) => {
+                let on_disk = File::open(self.real.join(name))?;
+                Ok(Some(Pair::new(name, ours, on_disk, theirs)))
+            }
             (ours, theirs) => {
                 agree(ours.map(drop), theirs.map(drop)).map(|_| None)
             }
@@ -205,6 +211,12 @@ impl World<'_> {
             });
         }
         self.has_abandoned_work |= run == Run::Cancelled;
+        // An open file waits for a cancelled write only under the name that it
+        // was opened by.
+        let misses_renamed_file = run == Run::Cancelled
+            && rewritten.is_some_and(|name| {
+                self.pairs_at(name).any(|pair| pair.opened_as != name)
+            });
 
         // Runs `$call`, and compares the `$view` of its result with std's.
         macro_rules! compare {
@@ -250,6 +262,9 @@ impl World<'_> {
             PathStep::Copy => {
                 compare!(copy() to, |len| len, fs::copy(theirs, their_to))
             }
+        }
+        if misses_renamed_file {
+            self.sled.registry().flush().await;
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use disk_lease::{Blocking, OwnedFile, Writable};
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 
-use super::steps::{Ending, FileStep};
+use super::steps::{Ending, FileStep, Name};
 use super::{agree, poll_once};
 
 pub enum Handle {
@@ -27,7 +27,10 @@ macro_rules! call {
 }
 
 pub struct Pair {
+    pub opened_as: Name,
     ours: Handle,
+    /// Our file, as another program has it open.
+    on_disk: File,
     theirs: File,
     /// The earlier contents of the file that our buffer may still show. `None`
     /// when nothing can have been read ahead.
@@ -37,8 +40,20 @@ pub struct Pair {
 }
 
 impl Pair {
-    pub fn new(ours: Handle, theirs: File) -> Self {
-        Self { ours, theirs, buffered: None, is_reading: false }
+    pub fn new(
+        opened_as: Name,
+        ours: Handle,
+        on_disk: File,
+        theirs: File,
+    ) -> Self {
+        Self {
+            opened_as,
+            ours,
+            on_disk,
+            theirs,
+            buffered: None,
+            is_reading: false,
+        }
     }
 
     pub fn inode(&self) -> u64 {
@@ -47,7 +62,7 @@ impl Pair {
 
     /// Call before a change that a `BufReader` would miss too.
     pub fn allow_stale_bytes(&mut self) {
-        let content = self.buffered.is_some().then(|| self.content());
+        let content = self.buffered.is_some().then(|| content(&self.theirs));
         self.buffered.iter_mut().zip(content).for_each(|(all, c)| all.push(c));
     }
 
@@ -61,7 +76,7 @@ impl Pair {
             Handle::Async(file) => Handle::Blocking(file.into_blocking()),
             Handle::Blocking(file) => Handle::Async(file.into_async()),
         };
-        Self::new(ours, self.theirs)
+        Self::new(self.opened_as, ours, self.on_disk, self.theirs)
     }
 
     pub async fn flush(&mut self) -> io::Result<()> {
@@ -91,6 +106,14 @@ impl Pair {
                 for start in 0..times {
                     let bytes = &noise[start..][..len];
                     call!(ours, write_all(bytes))?;
+                    // The first write of a run may still be behind other work.
+                    if start > 0 && start == times - 1 {
+                        let left = content(&self.on_disk);
+                        let before = content(&self.theirs);
+                        self.theirs.write_all(bytes)?;
+                        check_exit(&left, &before, &content(&self.theirs))?;
+                        break;
+                    }
                     self.theirs.write_all(bytes)?;
                 }
                 return Ok(true);
@@ -190,10 +213,27 @@ impl Pair {
         }
         Ok(())
     }
+}
 
-    fn content(&self) -> Vec<u8> {
-        let mut bytes = vec![0; self.theirs.metadata().unwrap().len() as usize];
-        self.theirs.read_exact_at(&mut bytes, 0).unwrap();
-        bytes
-    }
+/// Checks that a sudden exit, which `left` these bytes, loses nothing but the
+/// last write. That write turned `before` into `after`, and may be under way.
+fn check_exit(left: &[u8], before: &[u8], after: &[u8]) -> Result<()> {
+    let is_between = || {
+        let mut bytes = left.iter().enumerate();
+        (before.len()..=after.len()).contains(&left.len())
+            && bytes.all(|(n, byte)| {
+                *byte == after[n] || byte == before.get(n).unwrap_or(&0)
+            })
+    };
+    ensure!(
+        left == before || left == after || is_between(),
+        "a sudden exit would lose more than the last write"
+    );
+    Ok(())
+}
+
+fn content(file: &File) -> Vec<u8> {
+    let mut bytes = vec![0; file.metadata().unwrap().len() as usize];
+    file.read_exact_at(&mut bytes, 0).unwrap();
+    bytes
 }

@@ -154,7 +154,7 @@ fn path_step() -> impl Strategy<Value = (PathStep, Run)> {
     ];
     let run = select(&[Run::Async, Run::Blocking, Run::Cancelled][..]);
     (step, run).prop_map(|pair| match pair {
-        // A cancelled copy may stop partway.
+        // As with tokio, a cancelled copy may see later writes to its source.
         (Copy, Run::Cancelled) => (Copy, Run::Async),
         pair => pair,
     })

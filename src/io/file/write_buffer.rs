@@ -1,0 +1,93 @@
+//! Bytes that an async file has accepted and not yet written (invariant 7).
+//!
+//! As in tokio, a write is accepted only once the one before it is done, and is
+//! then sent to the disk at once. So a sudden exit loses one write at most, and
+//! a failure is reported by the next call. A staged or temporary file, which
+//! nobody else can see, first gathers its writes as a `BufWriter` would.
+
+use std::io::IoSlice;
+use std::mem::take;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use super::{OpenFile, Role};
+use crate::io::Job;
+use crate::names::Result;
+
+/// The most that one write accepts, as in tokio. It reaches the kernel in one
+/// call, so that an append is not torn by another's.
+const MAX_WRITE: usize = 2 * 1024 * 1024;
+/// One buffer of this size is filled while another is written.
+const MAX_GATHERED: usize = 256 * 1024;
+
+#[derive(Default)]
+pub(super) struct WriteBuffer {
+    /// Bytes that have not been sent to the disk, and their offset in the file.
+    gathered: Vec<u8>,
+    offset: u64,
+    /// The last write that was sent. It gives its buffer back, as `spare`.
+    writing: Option<Job<Vec<u8>>>,
+    spare: Vec<u8>,
+}
+
+impl WriteBuffer {
+    /// Accepts the first of the `len` bytes in `pieces`, and gives their number.
+    pub(super) fn poll_accept(
+        &mut self,
+        cx: &mut Context<'_>,
+        file: &Arc<OpenFile>,
+        offset: u64,
+        pieces: &[IoSlice<'_>],
+        len: usize,
+    ) -> Poll<Result<usize>> {
+        if file.role != Role::Private {
+            ready!(self.poll_written(cx));
+            let (mut bytes, len) = (take(&mut self.spare), len.min(MAX_WRITE));
+            extend(&mut bytes, pieces, len);
+            self.writing = Some(file.start_write(offset, bytes)?);
+            return Poll::Ready(Ok(len));
+        }
+        let (held, len) = (self.gathered.len(), len.min(MAX_GATHERED));
+        let joins =
+            self.offset + held as u64 == offset && held + len <= MAX_GATHERED;
+        if held > 0 && !joins {
+            ready!(self.poll_written(cx));
+            self.send_gathered(file);
+            file.check("write")?;
+        }
+        if self.gathered.is_empty() {
+            (self.gathered, self.offset) = (take(&mut self.spare), offset);
+        }
+        extend(&mut self.gathered, pieces, len);
+        Poll::Ready(Ok(len))
+    }
+
+    /// Starts to write whatever has gathered, so that the file's next job sees
+    /// it. If the file has failed or been fenced, that job fails too.
+    pub(super) fn send_gathered(&mut self, file: &Arc<OpenFile>) {
+        if !self.gathered.is_empty() {
+            let bytes = take(&mut self.gathered);
+            self.writing = file.start_write(self.offset, bytes).ok();
+        }
+    }
+
+    /// Ready once every write that was sent has ended.
+    pub(super) fn poll_written(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if let Some(write) = &mut self.writing {
+            self.spare = ready!(Pin::new(write).poll(cx)).unwrap_or_default();
+            self.spare.clear();
+            self.writing = None;
+        }
+        Poll::Ready(())
+    }
+}
+
+/// Appends the first `len` bytes of `pieces`.
+fn extend(bytes: &mut Vec<u8>, pieces: &[IoSlice<'_>], len: usize) {
+    let end = bytes.len() + len;
+    bytes.reserve(len);
+    for piece in pieces {
+        bytes.extend_from_slice(&piece[..piece.len().min(end - bytes.len())]);
+    }
+}
