@@ -56,11 +56,11 @@
 //!    point, a missing mount or another dataset mounted in its place.
 //! 6. The chain and its errors display the pool, dataset and relative path, and
 //!    never a path that could be opened.
-//! 7. Accepted bytes are written, before any later operation on their file and
-//!    before the runtime ends. A failed write is never forgotten, and is logged
-//!    if no caller can hear of it.
-//! 8. Async calls and drops never block. A hung disk takes a bounded number of
-//!    threads, and delays only its own users.
+//! 7. Accepted bytes are written, before any later call that could tell and
+//!    before the runtime ends. A write error that no caller receives is logged,
+//!    and refuses the next rename of its file.
+//! 8. Async calls and drops never wait for a disk. A hung disk takes a bounded
+//!    number of threads and descriptors, and delays only its own users.
 //! 9. A release and its proofs belong to one adoption. A pool or its hardware
 //!    is not managed again until that adoption is relinquished and its proofs
 //!    are dropped, except that a pulled disk that is still wanted returns with
@@ -68,9 +68,10 @@
 //! 10. In any doubt, a disk is not relinquished. Each proof rests on an audit
 //!     that began after the last fact about its pool or dataset.
 //!     If a later one finds a process, the pool is shown as releasing again.
-//! 11. Speed is invisible. Apart from the refusals of invariant 5, a program
-//!     sees nothing that it could not see with `std::fs`, or with `tokio::fs`
-//!     and a `BufReader`.
+//! 11. A plain call behaves as `std::fs` does, or `tokio::fs` with a
+//!     `BufReader`, apart from the refusals of invariant 5. An async file has at
+//!     most one accepted write outstanding, unless it is staged or temporary.
+//!     Speed comes from calls that do a whole job.
 
 // Each layer depends only on those above it in this list.
 mod sync;

@@ -54,7 +54,7 @@ async fn a_stalled_disk_delays_only_its_own_users() -> TestResult {
 fn accepted_pieces(file: &mut (impl AsyncWrite + Unpin)) -> usize {
     let mut accepts =
         || unconstrained(file.write_all(&[7; 1024])).now_or_never();
-    std::iter::from_fn(|| Some(accepts()?.unwrap())).count()
+    std::iter::from_fn(|| accepts().map(Result::unwrap)).count()
 }
 
 #[tokio::test]

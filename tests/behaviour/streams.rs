@@ -195,3 +195,17 @@ async fn a_body_is_received_only_so_far_ahead_of_its_disk() -> TestResult {
     assert!(std::fs::read(rig.dir.join("file"))? == bytes);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_panic_in_choosing_a_range_leaves_nothing_counted() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    path(&lease, "file").write("bytes").await?;
+    let task = tokio::spawn(async move {
+        let choose = |_| std::panic::resume_unwind(Box::new(()));
+        path(&lease, "file").read_range(choose).await
+    });
+    assert!(soon(task).await.unwrap_err().is_panic());
+    drop(proof(&rig.expunge().await).await);
+    Ok(())
+}
