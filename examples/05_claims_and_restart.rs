@@ -1,24 +1,38 @@
 //! Lesson 5: a claim stands for a use that outlives handles, and the agent.
 //!
-//! A claim is pending while it is gathered, and dropping it then lets go. Once
-//! it has begun, only `retract` does. The registry stores nothing, so after a
-//! restart the agent claims whatever is still running, and no proof is given
-//! until it says that it has.
+//! The kernel keeps a zone's datasets whatever this process does, so dropping a
+//! claim that has begun does not let go. It ends when it is retracted, or when
+//! the kernel says that its zone is gone. The registry stores nothing, so after a
+//! restart the agent claims whatever is still running.
 
 use std::io;
+use std::time::Duration;
 
 use disk_lease::testing::TestSled;
-use disk_lease::{Consumer, DatasetName, Generation, Location, Wait};
+use disk_lease::{Claim, Consumer, DatasetName, Generation, Location, Wait};
 
-fn boot_vm(vms: &Consumer, root: &Location, zvol: &Location) -> io::Result<()> {
-    let lease = vms.lease(zvol.disk())?;
-    let pending = vms.prepare_claim("oxz_vm", root)?;
-    // If the volume is refused, `?` lets go of the root too.
-    let pending = pending.with_volume(lease.disk(), zvol.dataset().clone())?;
+/// No failure path has any code for the claim.
+async fn start_vm(
+    vms: &Consumer,
+    name: &str,
+    zvol: &Location,
+) -> io::Result<Claim> {
+    let claim = vms.prepare_zone_claim(name)?.with_volume(zvol)?.begin();
+    println!("zonecfg: set zonepath={}", claim.path().await?);
+    match name {
+        "oxz_broken" => Err(io::Error::other("it cannot be installed")),
+        _ => Ok(claim),
+    }
+}
 
-    // Only a claim that has begun gives the path that a zone needs.
-    let claim = pending.begin();
-    println!("zonecfg: set zonepath={}", claim.path());
+/// Stands in for `zoneadm list`.
+async fn zone_exists(name: &str) -> io::Result<bool> {
+    Ok(name == "oxz_vm")
+}
+
+/// Stands in for `zoneadm halt`, which may fail.
+async fn halt(name: &str) -> io::Result<()> {
+    println!("zoneadm: halt {name}");
     Ok(())
 }
 
@@ -26,11 +40,14 @@ fn boot_vm(vms: &Consumer, root: &Location, zvol: &Location) -> io::Result<()> {
 async fn main() -> io::Result<()> {
     let sled = TestSled::new(2).await;
     let (kept, leaving) = (sled.disk_ids()[0], sled.disk_ids()[1]);
-    let root = sled.location(kept, DatasetName::ZONE.child("oxz_vm")?);
     let zvol = sled.location(leaving, DatasetName::LOCAL_STORAGE.child("vol")?);
-    boot_vm(&sled.registry().consumer("instances"), &root, &zvol)?;
+    let vms = sled.registry().consumer("instances");
+    let root = start_vm(&vms, "oxz_vm", &zvol).await?.location();
+    assert!(start_vm(&vms, "oxz_broken", &zvol).await.is_err());
 
-    // The lease and the claim's handle are gone, and the claim stands.
+    // Both handles are gone, and both claims stand until the kernel is asked.
+    assert_eq!(vms.claims().len(), 2);
+    vms.reconcile_claims(async |claim| zone_exists(claim.key()).await).await?;
     let release = sled.expunge(leaving).await;
     assert_eq!(release.blockers().holders.len(), 1);
     println!("before the restart: {}", release.blockers());
@@ -49,15 +66,18 @@ async fn main() -> io::Result<()> {
 
     // The VM is still running. Only recovery can claim a disk that is leaving.
     let vms = registry.consumer("instances");
-    assert!(vms.prepare_volume_claim("oxz_vm", &zvol).is_err());
-    let claim = recovery.claim(&vms, "oxz_vm", &root, &[zvol])?;
+    assert!(vms.prepare_claim("oxz_vm", &zvol).is_err());
+    drop(recovery.claim(&vms, "oxz_vm", &root, &[zvol])?);
     recovery.finish();
     assert_eq!(release.blockers().holders[0].consumer(), Some("instances"));
-    println!("after recovery: {}", release.blockers());
 
-    // Either disk can ask. Halt the VM here, and retract only if that worked.
-    claim.release_requested().await;
-    claim.retract();
+    // A manager hears each request once, with its zone's name and the reason.
+    let (claim, request) = vms.next_request().await;
+    println!("{} must stop: {request}", claim.key());
+    match halt(claim.key()).await {
+        Ok(()) => claim.retract(),
+        Err(_) => claim.ask_again_after(Duration::from_secs(5)),
+    }
     println!("{} is relinquished", release.relinquished().await?.pool());
     Ok(())
 }

@@ -1,7 +1,9 @@
 //! Lesson 8: the owner takes a disk from import to export.
 //!
 //! `TestSled` has been the owner so far. The registry never runs `zpool` or
-//! `zfs`. It tells the owner when each is safe, and `TestPools` stands in here.
+//! `zfs`. The owner gives it a closure for each, which it runs when that is
+//! safe, and to its end even if the caller stops waiting. `TestPools` stands in
+//! for ZFS here.
 
 use std::io;
 use std::time::Duration;
@@ -20,8 +22,9 @@ async fn delete(
     id: DiskId,
 ) -> Result<io::Result<()>, ReleaseError> {
     let (name, if_free_now) = (DatasetName::DEBUG, Duration::ZERO);
+    let zfs = zfs.clone();
     registry
-        .destroy_dataset(id, name, if_free_now, async |proof| {
+        .destroy_dataset(id, name, if_free_now, async move |proof| {
             zfs.destroy(&proof.zfs_name())
         })
         .await
@@ -40,11 +43,12 @@ async fn main() -> io::Result<()> {
     let disk = DiskSpec::u2(id, Uuid::new_v4(), hardware);
     registry.use_only_these_disks(Generation(1), [disk.clone()])?;
 
-    // An import holds the disk too. If `?` drops it, the disk has failed.
-    let import = registry.import(disk.clone())?;
-    zfs.create(&format!("{}/{}", disk.pool(), DatasetName::DEBUG))?;
-    import.adopted();
-    registry.offer_dataset(id, DatasetName::DEBUG)?;
+    // An import holds the disk too. Its deadline stops only the waiting.
+    let (zpool, debug) =
+        (zfs.clone(), format!("{}/{}", disk.pool(), DatasetName::DEBUG));
+    let import = registry.import(disk, async move || zpool.create(&debug));
+    tokio::time::timeout(Duration::from_secs(60), import).await???;
+    registry.offer_dataset(id, DatasetName::DEBUG).await?;
 
     // A dataset that is in use is not destroyed, and stays usable.
     let lease = registry.consumer("logger").lease(id)?;
@@ -62,7 +66,8 @@ async fn main() -> io::Result<()> {
     // An export spends the proof, and the mount table must then agree.
     for release in registry.use_only_these_disks(Generation(2), [])? {
         let proof = release.relinquished().await?;
-        proof.export(async |proof| zfs.export(proof.pool())).await??;
+        let zfs = zfs.clone();
+        proof.export(async move |proof| zfs.export(proof.pool())).await??;
     }
 
     let inventory = registry.inventory();

@@ -64,7 +64,7 @@ impl Sled {
         let (registry, recovery) = Registry::new(&log, config).unwrap();
         registry.use_only_these_disks(Generation(1), [spec()]).unwrap();
         registry.adopt(spec()).unwrap();
-        registry.offer_dataset(ID, DatasetName::DEBUG).unwrap();
+        block_on(registry.offer_dataset(ID, DatasetName::DEBUG)).unwrap();
         recovery.finish();
 
         let file = spec().pool().directory(root).join("crypt/debug/file");
@@ -86,6 +86,15 @@ impl Sled {
         self.users.fetch_add(1, SeqCst);
         thread::yield_now();
         self.users.fetch_sub(1, SeqCst);
+    }
+
+    fn import(&self) -> Result<(), FactError> {
+        let sled = self.clone();
+        let import = self.registry.import(spec(), async move || {
+            sled.use_disk();
+            Ok::<_, FactError>(())
+        });
+        block_on(import)?
     }
 
     fn expunge(&self) -> Release {
@@ -283,7 +292,7 @@ fn an_old_fence_never_cuts_a_disk_that_has_returned() {
         let new = sled.consumer.lease(ID);
         assert_eq!(fence.join().unwrap(), ReleaseError::BackInUse);
         assert!(new.is_err() || !new.unwrap().is_release_requested());
-        assert!(!claim.is_release_requested());
+        assert!(claim.release_request().is_none());
     });
 }
 
@@ -381,12 +390,10 @@ fn a_command_that_races_a_nested_withdrawal_is_counted_or_refused() {
 fn an_import_that_races_new_intent_is_counted_or_refused() {
     check(|sled| {
         sled.registry.fail(ID, "no key").unwrap();
-        let owner = sled.spawn(|sled| match sled.registry.import(spec()) {
-            Ok(import) => {
-                sled.use_disk();
-                import.adopted();
+        let owner = sled.spawn(|sled| {
+            if let Err(error) = sled.import() {
+                assert_eq!(error, FactError::NotWanted(ID));
             }
-            Err(error) => assert_eq!(error, FactError::NotWanted(ID)),
         });
         sled.assert_unused(block_on(sled.expunge().relinquished()).unwrap());
         owner.join().unwrap();
@@ -399,14 +406,13 @@ fn an_export_and_an_import_exclude_each_other() {
     check(|sled| {
         let release = sled.registry.fail(ID, "no key").unwrap();
         let owner = sled.spawn(|sled| {
-            let import = sled.registry.import(spec())?;
-            sled.use_disk();
-            import.adopted();
+            sled.import()?;
             sled.use_disk();
             Ok(())
         });
         let exported = block_on(async {
-            let export = async |proof: &Relinquished| {
+            let sled = sled.clone();
+            let export = async move |proof: &Relinquished| {
                 sled.assert_unused(proof);
                 Ok::<_, ()>(())
             };

@@ -76,6 +76,8 @@
 // Each layer depends only on those above it in this list.
 mod sync;
 
+mod tasks;
+
 mod threads;
 
 mod names;
@@ -110,17 +112,18 @@ pub use audit::{Audit, AuditReport, Unanswered, UninspectedProcess};
 pub use chain::{
     Async, Blocking, BlockingTask, Claim, Dataset, DatasetLease, DirEntry,
     FileAccess, FileStream, Lease, LeasedChild, LeasedCommand, LeasedFile,
-    LeasedPath, ManagedDisk, Mode, Op, OwnedFile, Pathless, PendingClaim,
-    ReadDir, ReadOnly, StagedFile, Writable,
+    LeasedPath, ManagedDisk, Mode, Op, OwnedFile, PendingClaim, ReadDir,
+    ReadOnly, StagedFile, Writable,
 };
 pub use count::{Holder, Operation, ProcessUse};
 pub use names::{
     DatasetName, DiskId, DiskIdentity, DiskRef, DiskSpec, Error, ErrorKind,
-    FileType, Generation, Location, Metadata, PoolName, Result,
+    FileType, Generation, Location, Metadata, PoolName, ReleaseCause,
+    ReleaseRequest, Result,
 };
 pub use registry::{
-    Blockers, Consumer, DiskState, DiskStatus, DiskWatch, FactError, Import,
+    Blockers, Consumer, DiskState, DiskStatus, DiskWatch, FactError,
     IntentError, Inventory, InventoryWatch, Leases, Recovery, Registry,
-    RegistryConfig, Release, ReleaseCause, ReleaseError, Relinquished, Removal,
-    Wait, Withdrawal, WithdrawalStatus, Withdrawn,
+    RegistryConfig, Release, ReleaseError, Relinquished, Removal, Wait,
+    Withdrawal, WithdrawalStatus, Withdrawn,
 };

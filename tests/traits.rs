@@ -10,6 +10,7 @@ use std::ops::Deref;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
@@ -63,8 +64,8 @@ macro_rules! unique_places {
     };
 }
 
-unique_places!(Lease, Leases, Claim, Claim<Pathless>);
-unique_places!(PendingClaim, PendingClaim<Pathless>);
+unique_places!(Lease, Leases, PendingClaim);
+places!(Claim);
 
 // A dataset's lease is a lease, and leads nowhere that a lease does not.
 have!(DatasetLease: [Send, Sync, Debug, Deref<Target = Lease>, Into<Lease>]);
@@ -143,23 +144,27 @@ have!([Op<'static, ()>, BlockingTask<()>]: [Future, Send, Unpin, Debug]);
 lack!([Op<'static, ()>, BlockingTask<()>]: [Clone]);
 
 // A holder, proof or privilege comes only from the registry, one at a time.
-have!([Relinquished, Withdrawn, Import, Recovery]: [Send, Sync, Unpin, Debug]);
+have!([Relinquished, Withdrawn, Recovery]: [Send, Sync, Unpin, Debug]);
 lack!([
-    Lease, Leases, DatasetLease, PendingClaim, PendingClaim<Pathless>, Claim,
-    Claim<Pathless>, Relinquished, Withdrawn, Import, Recovery,
+    Lease, Leases, DatasetLease, PendingClaim, Relinquished, Withdrawn, Recovery,
+]: [Clone]);
+lack!([
+    Lease, Leases, DatasetLease, PendingClaim, Claim, Relinquished, Withdrawn,
+    Recovery,
 ]: [
-    Clone, Default, DeserializeOwned,
+    Default, DeserializeOwned,
     From<DiskId>, From<Location>, From<Release>, From<Withdrawal>,
 ]);
 lack!(Relinquished: [From<Withdrawn>, From<DiskStatus>]);
 lack!(Recovery: [From<Registry>, From<Consumer>]);
 
-// Only `begin` makes a claim, and nothing gives a volume a path.
-lack!(Claim: [From<PendingClaim>, From<Claim<Pathless>>]);
+// Only `begin` makes a claim. Each clone is a counted handle to it.
+lack!(Claim: [From<PendingClaim>]);
+have!(Claim: [Clone, Eq]);
 
-// Dropping a lease or an import ends it. Dropping a claim must not.
-have!([Lease, Import]: [Drop]);
-lack!([Claim, Claim<Pathless>]: [Drop]);
+// Dropping a lease ends it. Dropping a claim must not.
+have!(Lease: [Drop]);
+lack!(Claim: [Drop]);
 
 // Handles that hold no disk.
 have!([Registry, Consumer, Release, Withdrawal]: [Clone, Send, Sync, Debug]);
@@ -167,7 +172,7 @@ have!([DiskWatch, InventoryWatch, TestSled, TestPools]: [Send, Sync, Debug]);
 have!(RegistryConfig: [Clone, Default, Send, Sync, Debug]);
 have!([Audit, DiskSpec, Metadata, FileType]: [Clone, Send, Sync, Debug]);
 
-have!(Pathless: [Copy, Send, Sync, Debug]);
+have!(ReleaseRequest: [Clone, Eq, Send, Sync, Debug, Display]);
 have!(DiskRef: [Copy, Eq, Debug, Display, From<DiskId>, From<PoolName>]);
 
 // Names are map keys, and go into logs and JSON.
@@ -213,16 +218,69 @@ fn unnamed(
     sent(consumer.locate("/"));
     sent(leases.locate("/"));
     sent(leases.release_requested());
+    sent(claim.path());
+    sent(consumer.next_request());
+    sent(
+        consumer.reconcile_claims(async |c| run(c.key()).await.map(|()| true)),
+    );
+    spawned(consumer.replace_setting("key", None, async |path| {
+        run(path.map_or("", |path| path.as_str())).await
+    }));
     spawned(consumer.lease_each(DatasetName::DEBUG));
     spawned(pending.release_requested());
     spawned(claim.release_requested());
     spawned(async move {
         let (id, name) = (release.disk_id(), DatasetName::DEBUG);
-        let destroy = async |proof: &Withdrawn| run(&proof.zfs_name()).await;
-        _ = registry.destroy_dataset(id, name, Duration::ZERO, destroy).await;
+        _ = registry.import(DiskSpec::ramdisk(), async || run("").await).await;
+        _ = registry.offer_dataset(id, name.clone()).await;
+        _ = registry
+            .destroy_dataset(id, name, Duration::ZERO, async |p| {
+                run(&p.zfs_name()).await
+            })
+            .await;
         _ = proof.export(async |p| run(&p.pool().to_string()).await).await;
         _ = release.export_unaudited(async |p| run(&p.to_string()).await).await;
     });
+
+    // The compiler cannot show by itself that a future is `Send` when its closure
+    // captures a reference or a trait object, so these calls declare it.
+    async fn with_captures(
+        registry: Registry,
+        release: Release,
+        zfs: &Arc<String>,
+    ) {
+        let (shared, name): (Arc<dyn Send + Sync>, &'static str) =
+            (Arc::new(()), "zfs");
+        let exists = async |_: &Claim| run(zfs).await.map(|()| true);
+        _ = registry.consumer("zones").reconcile_claims(exists).await;
+        let work =
+            async move || run(name).await.map(|()| _ = Arc::clone(&shared));
+        let (id, [a, b, c, d]) =
+            (release.disk_id(), [(); 4].map(|()| work.clone()));
+        _ = registry.import(DiskSpec::ramdisk(), a).await;
+        _ = registry
+            .destroy_dataset(
+                id,
+                DatasetName::DEBUG,
+                Duration::ZERO,
+                async move |_| b().await,
+            )
+            .await;
+        _ = release.export_unaudited(async move |_| c().await).await;
+        _ = release
+            .relinquished()
+            .await
+            .unwrap()
+            .export(async move |_| d().await)
+            .await;
+    }
+    fn spawn_with_captures(
+        registry: Registry,
+        release: Release,
+        zfs: Arc<String>,
+    ) {
+        spawned(async move { with_captures(registry, release, &zfs).await });
+    }
 
     async fn run(_: &str) -> io::Result<()> {
         Ok(())

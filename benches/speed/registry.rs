@@ -64,7 +64,7 @@ fn leases() {
     let mut held = 0;
     for claims in [10, 100_000] {
         (held..claims).for_each(|key| {
-            drop(debug.prepare_claim(key.to_string()).unwrap().begin())
+            drop(debug.root().prepare_claim(key.to_string()).unwrap().begin())
         });
         held = claims;
         row(
@@ -73,6 +73,7 @@ fn leases() {
             &[here!(
                 "leased",
                 debug
+                    .root()
                     .prepare_claim("zone")
                     .map(|claim| claim.begin().retract())?
             )],
@@ -117,7 +118,9 @@ fn audit(sled: &MountedSled) -> io::Result<()> {
     let withdraw = || {
         let proof = registry.withdraw_dataset(disk, name.clone())?;
         drop(RUNTIME.block_on(proof.withdrawn())?);
-        io::Result::Ok(registry.offer_dataset(disk, name.clone())?)
+        io::Result::Ok(
+            RUNTIME.block_on(registry.offer_dataset(disk, name.clone()))?,
+        )
     };
     let fuser = || Command::new("fuser").arg("-m").arg(&dataset.real).output();
     row(AUDIT, 1, &[here!("leased", withdraw()?), here!("fuser -m", fuser()?)]);

@@ -55,7 +55,7 @@ impl MountedSled {
         let sled =
             TestSled::with_config(2, &log, |config| *config = production);
         let mut sled = RUNTIME.block_on(sled);
-        let m2s = [sled.add_m2(), sled.add_m2()];
+        let m2s = [(); 2].map(|()| RUNTIME.block_on(sled.add_m2()));
         let consumer = sled.registry().consumer("bench");
 
         let mount = |disk: DiskId, dataset: DatasetName, below: &str| {

@@ -10,7 +10,6 @@ use std::ops::Range;
 use rustix::fs::{self, FileType};
 use rustix::io::Errno;
 
-use super::hangs::{Family, Sleeper};
 use super::inspection::{Devices, Inspection};
 use super::scan::System;
 use super::targets::Target;
@@ -20,16 +19,6 @@ use crate::mounts::system::illumos_device;
 
 /// Where `pr_fname` is in a 64-bit `psinfo_t`.
 const COMMAND: Range<usize> = 136..152;
-/// `pr_ppid`, likewise.
-const PARENT: usize = 12;
-/// `pr_pgid`, likewise.
-const GROUP: usize = 16;
-/// Where `pr_sname` is in a 64-bit `lwpsinfo_t`.
-const STATE: usize = 26;
-/// `pr_time`, likewise.
-const CPU_TIME: Range<usize> = 56..72;
-/// Set in the `pr_flags` that start an `lwpstatus_t` if a signal would wake it.
-const PR_ASLEEP: u32 = 0x10;
 
 pub(super) struct Illumos<P>(pub(super) P);
 
@@ -80,27 +69,6 @@ impl<P: Procfs> System for Illumos<P> {
         let psinfo = self.0.read(&format!("{pid}/psinfo")).ok()?;
         let name = psinfo.get(COMMAND)?.split(|&byte| byte == 0).next()?;
         Some(String::from_utf8_lossy(name).into_owned())
-    }
-
-    fn family(&self, pid: u32) -> Option<Family> {
-        let psinfo = self.0.read(&format!("{pid}/psinfo")).ok()?;
-        let number = |offset| number_at(&psinfo, offset);
-        Some(Family { parent: number(PARENT)?, group: number(GROUP)? })
-    }
-
-    fn sleepers(&self, pid: u32) -> io::Result<Vec<Sleeper>> {
-        let sleeper = |thread: String| {
-            let read =
-                |file| self.0.read(&format!("{pid}/lwp/{thread}/{file}"));
-            let info = read("lwpsinfo").ok()?;
-            let flags = number_at(&read("lwpstatus").ok()?, 0)?;
-            let (thread, activity) =
-                (thread.parse().ok()?, info.get(CPU_TIME)?);
-            (info[STATE] == b'S' && flags & PR_ASLEEP == 0)
-                .then(|| Sleeper { thread, activity: activity.into() })
-        };
-        let threads = self.0.list(&format!("{pid}/lwp"))?;
-        Ok(threads.into_iter().filter_map(sleeper).collect())
     }
 
     fn files(&self, pid: u32, look: &mut Inspection<'_>) -> io::Result<()> {
@@ -200,10 +168,6 @@ impl<P: Procfs> Illumos<P> {
         }
         Ok(())
     }
-}
-
-fn number_at(record: &[u8], offset: usize) -> Option<u32> {
-    Some(u32::from_ne_bytes(*record.get(offset..)?.first_chunk()?))
 }
 
 /// Runs every step, so that one that fails hides nothing that the others see.

@@ -7,7 +7,6 @@ use std::os::fd::OwnedFd;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, StatxFlags};
 use rustix::io::Errno;
 
-use super::hangs::{Family, Sleeper};
 use super::inspection::{Devices, Inspection};
 use super::scan::System;
 use super::targets::Target;
@@ -29,23 +28,6 @@ impl System for Linux {
     fn command(&self, pid: u32) -> Option<String> {
         let name = std::fs::read(format!("/proc/{pid}/comm")).ok()?;
         Some(String::from_utf8_lossy(name.trim_ascii_end()).into_owned())
-    }
-
-    fn family(&self, pid: u32) -> Option<Family> {
-        let status = status(&format!("/proc/{pid}"));
-        let number = |name| status_field(&status, name)?.parse().ok();
-        Some(Family { parent: number("PPid:")?, group: number("NSpgid:")? })
-    }
-
-    fn sleepers(&self, pid: u32) -> io::Result<Vec<Sleeper>> {
-        let threads = numbered_entries(&format!("/proc/{pid}/task"))?;
-        let sleeper = |thread| {
-            let status = status(&format!("/proc/{pid}/task/{thread}"));
-            let sleeps = status_field(&status, "voluntary_ctxt_switches:")?;
-            (status_field(&status, "State:")? == "D")
-                .then(|| Sleeper { thread, activity: sleeps.into() })
-        };
-        Ok(threads.into_iter().filter_map(sleeper).collect())
     }
 
     fn files(&self, pid: u32, look: &mut Inspection<'_>) -> io::Result<()> {
@@ -136,14 +118,13 @@ fn link(
         return Ok(());
     }
     // Without a sync, a filesystem whose server is hung is not asked.
-    let wanted = StatxFlags::TYPE | StatxFlags::MNT_ID;
+    let wanted = StatxFlags::TYPE;
     match fs::statx(dir, name, AtFlags::STATX_DONT_SYNC, wanted) {
         Ok(stat) => {
             let st_dev = fs::makedev(stat.stx_dev_major, stat.stx_dev_minor);
             let st_rdev = fs::makedev(stat.stx_rdev_major, stat.stx_rdev_minor);
             let kind = FileType::from_raw_mode(stat.stx_mode.into());
             look.saw_devices(how, Devices { kind, st_dev, st_rdev });
-            look.saw(how, Target::NeverListed(stat.stx_mnt_id));
             if is_nameless {
                 look.saw(how, Target::Nameless(st_dev));
             }
@@ -170,27 +151,14 @@ fn discard_reused_numbers(process: &str, look: &mut Inspection<'_>) {
         let pool =
             |source: &str| source.split(['/', '@']).next().map(str::to_owned);
         look.found.retain(|(target, _)| {
-            let mut same = mounts.iter().filter(|mount| {
-                *target == Target::Filesystem(mount.device)
-                    || *target == Target::NeverListed(mount.id)
-            });
+            let mut same = mounts
+                .iter()
+                .filter(|mount| *target == Target::Filesystem(mount.device));
             unlisted.get(target).is_none_or(|source| {
                 same.all(|mount| pool(&mount.source) == pool(source))
             })
         });
     }
-}
-
-/// Empty for a thread that has gone.
-fn status(thread: &str) -> String {
-    let status = std::fs::read(format!("{thread}/status")).unwrap_or_default();
-    String::from_utf8_lossy(&status).into_owned()
-}
-
-/// The first word after `name`.
-fn status_field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
-    let value = status.lines().find_map(|line| line.strip_prefix(name))?;
-    value.split_whitespace().next()
 }
 
 fn numbered_entries(dir: &str) -> io::Result<Vec<u32>> {

@@ -3,9 +3,7 @@
 //! A scope goes in and findings come out. `targets` turns scopes into the
 //! devices and directories to look for, `scan` visits every process on
 //! `workers` that may get stuck, and `linux` and `illumos` read one process.
-//! `hangs` uses the same means to see which holders of a dead disk are hung.
 
-mod hangs;
 #[cfg(any(not(target_os = "linux"), test))]
 mod illumos;
 mod inspection;
@@ -19,13 +17,11 @@ mod targets;
 mod tests;
 mod workers;
 
-use std::collections::BTreeSet;
 use std::io;
 use std::sync::{Arc, Mutex, mpsc};
 
 use rustix::io::Errno;
 
-pub(crate) use self::hangs::{Hangs, Sample};
 pub use self::report::{Audit, AuditReport, Unanswered, UninspectedProcess};
 use self::scan::Scanner;
 use self::targets::MountView;
@@ -58,7 +54,6 @@ impl Findings {
 }
 
 pub(crate) struct Auditor {
-    audit: Audit,
     thread: Pool,
     shared: Arc<Shared>,
 }
@@ -71,7 +66,7 @@ struct Shared {
 }
 
 impl Auditor {
-    pub(crate) fn new(audit: Audit, mounts: Arc<Mounts>) -> Self {
+    pub(crate) fn new(mounts: Arc<Mounts>) -> Self {
         #[cfg(target_os = "linux")]
         let system = linux::Linux;
         #[cfg(not(target_os = "linux"))]
@@ -80,11 +75,7 @@ impl Auditor {
             Audit::NATIVE_IS_SUPPORTED.then(|| Scanner::new(system, PATIENCE));
         let shared = Shared { mounts, scanner, waiting: Mutex::default() };
         let thread = Pool::new("disk-audit", 1);
-        Self { audit, thread, shared: Arc::new(shared) }
-    }
-
-    pub(crate) fn is_off(&self) -> bool {
-        self.audit == Audit::Off
+        Self { thread, shared: Arc::new(shared) }
     }
 
     /// Calls `done` on another thread, within seconds whatever hangs, with what
@@ -103,19 +94,6 @@ impl Auditor {
                 shared.scan_for_all_waiting();
                 findings.try_recv().expect("this scope was waiting")
             }));
-        });
-    }
-
-    /// Calls `done` on another thread, within seconds. Does not block.
-    pub(crate) fn sample(
-        &self,
-        suspects: BTreeSet<u32>,
-        done: impl FnOnce(Sample) + Send + 'static,
-    ) {
-        let shared = self.shared.clone();
-        self.thread.submit(move || {
-            let scanner = shared.scanner.as_ref();
-            done(scanner.map(|s| s.sample(suspects)).unwrap_or_default());
         });
     }
 }

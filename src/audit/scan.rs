@@ -5,7 +5,6 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::hangs::{Family, Sleeper};
 use super::inspection::Inspection;
 use super::lookup::PoolLookup;
 use super::targets::{MountView, Targets};
@@ -24,8 +23,6 @@ pub(super) trait System: Send + Sync {
     fn volume_links(&self) -> &'static [&'static str];
     fn processes(&self) -> io::Result<Vec<u32>>;
     fn command(&self, pid: u32) -> Option<String>;
-    fn family(&self, pid: u32) -> Option<Family>;
-    fn sleepers(&self, pid: u32) -> io::Result<Vec<Sleeper>>;
     /// Looks at a process's descriptors, directories and program.
     fn files(&self, pid: u32, look: &mut Inspection<'_>) -> io::Result<()>;
     /// Apart from `files`, since one stuck page fault is enough to block it.

@@ -33,8 +33,6 @@ pub(super) enum Target {
     Filesystem(u64),
     /// Any file on the mount with this Linux id, whose `stat` fails.
     Mount(u64),
-    /// Any file on the mount with this Linux id, whose device is not known.
-    NeverListed(u64),
     /// Any file whose path starts with this.
     Directory(PathBuf),
     /// Any file with this `st_dev` whose path is too long to be given.
@@ -97,11 +95,6 @@ impl Targets {
                     let target = Target::Filesystem(mount.device);
                     targets.unlisted.insert(target, mount.source.clone());
                 }
-            }
-            for mount in view.remembered.never_listed.values().filter(is_ours) {
-                let target = Target::NeverListed(mount.id);
-                wanted.extend([target.clone(), Target::Mount(mount.id)]);
-                targets.unlisted.insert(target, mount.source.clone());
             }
             let (own, foreign): (Vec<_>, Vec<_>) =
                 mounts.iter().partition(|m| devices.contains(&m.device));

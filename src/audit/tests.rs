@@ -14,7 +14,7 @@ use super::inspection::Devices;
 use super::scan::Scanner;
 use super::targets::MountView;
 use super::workers::MAX_THREADS;
-use super::{Findings, Hangs, Scope, Unanswered, UninspectedProcess};
+use super::{Findings, Scope, Unanswered, UninspectedProcess};
 use crate::count::Holder;
 use crate::count::ProcessUse::{self, *};
 use crate::mounts::system::{illumos_device, read_mnttab};
@@ -61,7 +61,6 @@ enum Entry {
     /// A ZFS minor number, and what the link of that name in `path` gives.
     File(u32, Result<&'static str, Errno>),
     Fails(Errno),
-    Record(Vec<u8>),
     /// Listing its directory blocks until it is removed.
     Hangs,
 }
@@ -123,7 +122,6 @@ impl Procfs for Proc {
 
     fn read(&self, path: &str) -> io::Result<Vec<u8>> {
         Ok(match self.0.0.lock().unwrap().get(path) {
-            Some(Entry::Record(bytes)) => bytes.clone(),
             _ => [&[b'x'; 136][..], b"sh\0", &[b'x'; 277]].concat(),
         })
     }
@@ -340,38 +338,4 @@ fn until_threads(scanner: &Scanner, count: usize) {
         std::thread::sleep(Duration::from_millis(1));
     }
     panic!("{} threads remain", scanner.workers.threads());
-}
-
-/// A process whose one thread has this state, flags and CPU time. Process
-/// `10 + n` is its parent if `n` is odd, and otherwise has led its group.
-fn thread(
-    n: u32,
-    (state, flags, cpu_time): (u8, u32, u8),
-) -> [(u32, &'static str, Entry); 3] {
-    let (mut process, mut thread) = (vec![0; 416], vec![0; 128]);
-    let field = if n % 2 == 1 { 12..16 } else { 16..20 };
-    process[field].copy_from_slice(&pid(10 + n).to_ne_bytes());
-    (thread[26], thread[64]) = (state, cpu_time);
-    [
-        (n, "psinfo", Entry::Record(process)),
-        (n, "lwp/1/lwpsinfo", Entry::Record(thread)),
-        (n, "lwp/1/lwpstatus", Entry::Record(flags.to_ne_bytes().into())),
-    ]
-}
-
-#[test]
-fn a_thread_hangs_once_it_sleeps_past_signals_between_two_samples() {
-    let mut hangs = Hangs::default();
-    let mut hung_after = |threads: [_; 4]| {
-        let entries = (0..).zip(threads).flat_map(|(n, t)| thread(n, t));
-        let scanner = Proc::with(entries).scanner(Duration::from_secs(60));
-        hangs.record(scanner.sample((0..4).map(|n| pid(10 + n)).collect()));
-        Vec::from_iter((0..4).filter(|n| hangs.includes(pid(10 + n))))
-    };
-    let (idle, running) = ((b'S', 0x10, 0), (b'O', 0, 0));
-    let blocked = |cpu_time| (b'S', 0, cpu_time);
-    assert!(hung_after([idle, running, blocked(0), blocked(0)]).is_empty());
-    assert_eq!(hung_after([idle, running, blocked(1), blocked(0)]), [3]);
-    assert_eq!(hung_after([idle, running, blocked(2), blocked(1)]), [3]);
-    assert_eq!(hung_after([idle, running, blocked(2), running]), [2]);
 }

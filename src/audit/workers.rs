@@ -27,7 +27,6 @@ pub(super) enum Question {
     Files(u32),
     Mappings(u32),
     Command(u32),
-    Sleepers(u32),
 }
 
 pub(super) struct Workers {

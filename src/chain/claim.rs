@@ -2,13 +2,16 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
-use camino::{Utf8Path, Utf8PathBuf};
+use camino::Utf8Path;
 
-use super::{Lease, ManagedDisk, Mode, Signal, first_of};
-use crate::count::{ClaimKey, Hold, Origin, Part, Standing, Use, Voucher};
-use crate::io::Disk;
-use crate::names::{DatasetName, DiskId, Location, Result};
+use super::{Lease, LeasedPath, Mode};
+use crate::count::{ClaimHandle, ClaimRecord, Origin, Part, Voucher};
+use crate::io::{Access, Disk, Use};
+use crate::names::{ErrorKind, Location, ReleaseRequest, Result};
+use crate::tasks::{Signal, first_of};
+use crate::threads::timer;
 
 /// A claim whose use has not begun. It holds its disks, and **dropping it lets
 /// go**, so `?` and cancellation strand nothing. No fence ends it.
@@ -16,51 +19,47 @@ use crate::names::{DatasetName, DiskId, Location, Result};
 /// Gather everything that a zone needs, and call [`begin`](Self::begin) just
 /// before the first step that could outlive this process's knowledge of it.
 ///
+/// One that is never begun holds a disk around work that a fence cannot stop,
+/// such as a write to a raw device or a `zfs` that is not a leased command.
+///
 /// ```
 /// # use disk_lease::{DatasetName, testing::TestSled};
 /// # #[tokio::main] async fn main() -> std::io::Result<()> {
 /// # let sled = TestSled::new(2).await;
-/// # let (consumer, ids) = (sled.registry().consumer("instances"), sled.disk_ids());
-/// let leases = consumer.leases();
-/// let root = leases.disk(ids[0])?.dataset(DatasetName::ZONE)?.nested("oxz_vm")?;
-/// let zvol = DatasetName::LOCAL_STORAGE.child("vol")?;
-/// let pending = root.prepare_claim("oxz_vm")?.with_volume(leases.disk(ids[1])?, zvol)?;
-/// assert_eq!(pending.begin().volumes().len(), 1);
+/// # let instances = sled.registry().consumer("instances");
+/// # let zvol = sled.location(sled.disk_ids()[1], DatasetName::LOCAL_STORAGE.child("vol")?);
+/// let claim = instances.prepare_zone_claim("oxz_vm")?.with_volume(&zvol)?.begin();
+/// assert_eq!(claim.volumes(), [zvol]);
 /// # Ok(()) }
 /// ```
 #[must_use = "dropping a pending claim lets go of it"]
-pub struct PendingClaim<P = Utf8PathBuf> {
+pub struct PendingClaim {
+    /// The disk of the first part.
     disk: Arc<Disk>,
-    key: ClaimKey,
-    parts: Vec<Part>,
-    real: P,
+    record: ClaimRecord,
 }
 
 /// A record that the kernel or another program uses some datasets, such as a
 /// zone's root and its volumes. It does not cover those nested below them.
 ///
 /// **Dropping this handle does not end the claim**, and neither does a panic or
-/// a fence, so a zone that fails to halt keeps its disks.
-/// [`retract`](Self::retract) it once the use is known to have ended.
+/// a fence, so a zone that fails to halt keeps its disks. The claim ends when it
+/// is [retracted](Self::retract), or when
+/// [`reconcile_claims`](crate::Consumer::reconcile_claims) finds that its use is
+/// gone. Its disks are let go once every handle has been dropped too, so a path
+/// is good for as long as it can be borrowed.
 ///
-/// A claim is named by its consumer, its key and what it first claimed. Taking
-/// it again gives another handle to it. The disks are held until the claim has
-/// been retracted and every handle is gone, so a path is good for as long as it
-/// can be borrowed. A [`Consumer`](crate::Consumer) can list and retract its
-/// claims without a handle. A claim lasts only as long as this process: after a
-/// restart, [claim again](crate::Recovery::claim) whatever survived.
+/// A claim lasts only as long as this process. After a restart,
+/// [claim again](crate::Recovery::claim) whatever survived.
 ///
 /// ```
-/// # use disk_lease::{DatasetName, testing::TestSled};
+/// # use disk_lease::testing::TestSled;
 /// # #[tokio::main] async fn main() -> std::io::Result<()> {
 /// # let sled = TestSled::new(1).await;
-/// # let (consumer, id) = (sled.registry().consumer("instances"), sled.disk_ids()[0]);
+/// # let (instances, id) = (sled.registry().consumer("instances"), sled.disk_ids()[0]);
 /// # let (boot_zone, halt_zone) = (|_: &camino::Utf8Path| (), || ());
-/// let lease = consumer.lease(id)?;
-/// let root = lease.disk().dataset(DatasetName::ZONE)?.nested("oxz_vm")?;
-/// let claim = root.prepare_claim("oxz_vm")?.begin();
-/// lease.release();
-/// boot_zone(claim.path());
+/// let claim = instances.prepare_zone_claim("oxz_vm")?.begin();
+/// boot_zone(claim.path().await?);
 ///
 /// let release = sled.expunge(id).await;
 /// claim.release_requested().await;
@@ -69,80 +68,74 @@ pub struct PendingClaim<P = Utf8PathBuf> {
 /// let proof = release.relinquished().await?;
 /// # Ok(()) }
 /// ```
+#[derive(Clone)]
 #[must_use = "a claim stands until it is retracted"]
-pub struct Claim<P = Utf8PathBuf> {
-    disk: Arc<Disk>,
-    standing: Standing,
-    real: P,
+pub struct Claim {
+    /// The disk of the first part.
+    pub(crate) disk: Arc<Disk>,
+    pub(crate) handle: ClaimHandle,
 }
 
-/// Marks a [`Claim`] that gives no path, such as one on a zvol.
-///
-/// ```
-/// # use disk_lease::{Claim, DatasetName, Pathless, testing::TestSled};
-/// # #[tokio::main] async fn main() -> std::io::Result<()> {
-/// # let sled = TestSled::new(1).await;
-/// # let lease = sled.registry().consumer("example").lease(sled.disk_ids()[0])?;
-/// let zvol = DatasetName::LOCAL_STORAGE.child("vol")?;
-/// let claim: Claim<Pathless> = lease.disk().prepare_volume_claim("vm", zvol)?.begin();
-/// println!("/dev/zvol/rdsk/{}", claim.zfs_name());
-/// # Ok(()) }
-/// ```
-#[derive(Clone, Copy, Debug)]
-pub struct Pathless;
+impl<M: Mode> LeasedPath<'_, M> {
+    /// Claims the path, which need not exist yet. Unlike
+    /// [`Consumer::prepare_claim`](crate::Consumer::prepare_claim), this works
+    /// while the disk is leaving, as for the snapshot that a last bundle reads.
+    ///
+    /// # Errors
+    ///
+    /// If its dataset is withdrawn, or the lease is fenced.
+    #[track_caller]
+    pub fn prepare_claim(&self, key: impl AsRef<str>) -> Result<PendingClaim> {
+        let lease = self.disk.lease;
+        let (voucher, origin) = (Voucher::Lease(lease.id), lease.origin()?);
+        let root = &self.location;
+        PendingClaim::take(&lease.disk, voucher, origin, key.as_ref(), root)
+    }
+}
 
-impl PendingClaim<Pathless> {
+impl PendingClaim {
     pub(crate) fn take(
         disk: &Arc<Disk>,
         voucher: Voucher,
         origin: Origin,
         key: &str,
-        first: &Location,
+        root: &Location,
     ) -> Result<Self> {
-        let key = ClaimKey { consumer: origin.consumer(), key: key.into() };
-        // A claim that stands shares its holds, so it can be taken again even
-        // while its disk drains.
-        let parts = disk.gate.parts_of_claim(&key, first).unwrap_or_default();
-        let claim = Self { disk: disk.clone(), key, parts, real: Pathless };
-        claim.with_part(disk, voucher, origin, first)
+        let record = ClaimRecord::new(origin.consumer(), key);
+        Self { disk: disk.clone(), record }
+            .with_part(disk, voucher, origin, root)
     }
 
-    pub(crate) fn with_path(self) -> PendingClaim {
-        let Self { disk, key, parts, .. } = self;
-        let real = disk.mounts.real_path(&parts[0].location);
-        PendingClaim { disk, key, parts, real }
-    }
-}
-
-impl<P> PendingClaim<P> {
-    /// Adds a zvol or a delegated dataset, on any disk. It need not be offered.
+    /// Adds a zvol or a delegated dataset, on any managed disk. It need not be
+    /// offered.
     ///
     /// # Errors
     ///
-    /// If the volume is withdrawn or its lease is fenced. The rest is let go.
+    /// If the volume is withdrawn, or its disk is not managed. The rest of the
+    /// claim is then let go.
     #[track_caller]
-    pub fn with_volume<M: Mode>(
-        self,
-        disk: ManagedDisk<'_, M>,
-        name: DatasetName,
-    ) -> Result<Self> {
-        let Lease { disk, id } = disk.lease();
-        let origin = Origin::here(self.key.consumer.clone());
-        self.with_part(disk, Voucher::Lease(*id), origin, &disk.root(name))
+    pub fn with_volume(self, volume: &Location) -> Result<Self> {
+        let disk = (self.disk.neighbours)(volume.pool());
+        let disk =
+            disk.filter(|disk| volume.is_on(&disk.spec)).ok_or_else(|| {
+                ErrorKind::UnmanagedDisk.error_at("claim", volume)
+            })?;
+        let origin = Origin::here(self.record.id.consumer.clone());
+        self.with_part(&disk, Voucher::None, origin, volume)
     }
 
-    /// Says that the use may now begin. From here only
-    /// [`retract`](Claim::retract) lets go.
-    pub fn begin(self) -> Claim<P> {
-        let standing = self.disk.gate.begin_claim(&self.key, &self.parts);
-        Claim { disk: self.disk, standing, real: self.real }
+    /// Says that the use may now begin, so that dropping no longer lets go.
+    ///
+    /// Each call makes a claim of its own, even under a key that is in use.
+    pub fn begin(self) -> Claim {
+        Claim { disk: self.disk, handle: self.record.begin() }
     }
 
     /// Like [`Claim::release_requested`].
     pub fn release_requested(
         &self,
-    ) -> impl Future<Output = ()> + Send + use<P> {
-        release_requested(&self.parts)
+    ) -> impl Future<Output = Option<ReleaseRequest>> + Send + use<> {
+        release_requested(&self.record)
     }
 
     pub(crate) fn with_part(
@@ -152,58 +145,47 @@ impl<P> PendingClaim<P> {
         origin: Origin,
         location: &Location,
     ) -> Result<Self> {
-        if !self.parts.iter().any(|part| part.location == *location) {
-            let (key, places) = (self.key.key.clone(), [location.clone()]);
-            let what = Use::Claim { key, location: location.clone() };
-            let hold = Hold::take(&disk.gate, voucher, origin, what, &places)
-                .map_err(|kind| kind.error_at("claim", location))?;
-            let (location, hold) = (location.clone(), Arc::new(hold));
-            self.parts.push(Part { location, hold });
-        }
+        self.record.add_part(&disk.gate, voucher, origin, location)?;
         Ok(self)
+    }
+
+    /// Like [`Claim::path`], so that a failure comes before the claim begins.
+    pub(crate) async fn find_path(&self) -> Result<()> {
+        path(&self.disk, &self.record).await.map(drop)
     }
 }
 
 impl Claim {
-    /// The real, absolute path of what was first claimed.
-    ///
-    /// This does no I/O. What is done with the path is not confined to the
-    /// dataset, and sees only the bytes of files that were flushed or closed.
-    pub fn path(&self) -> &Utf8Path {
-        &self.real
-    }
-}
-
-impl Claim<Pathless> {
-    pub(crate) fn listed(disk: &Arc<Disk>, standing: Standing) -> Self {
-        Self { disk: disk.clone(), standing, real: Pathless }
-    }
-
-    pub(crate) fn has_part_on(&self, disk: DiskId) -> bool {
-        self.standing.parts.iter().any(|part| part.location.disk() == disk)
-    }
-}
-
-impl<P> Claim<P> {
     /// The key that it was taken under.
     pub fn key(&self) -> &str {
-        &self.standing.key.key
+        &self.handle.id.key
     }
 
     /// What it first claimed.
     pub fn location(&self) -> Location {
-        self.standing.parts[0].location.clone()
+        self.handle.parts[0].location.clone()
     }
 
     /// The volumes that were added to it, in order.
     pub fn volumes(&self) -> Vec<Location> {
-        let added = &self.standing.parts[1..];
-        added.iter().map(|part| part.location.clone()).collect()
+        self.handle.locations().skip(1).cloned().collect()
     }
 
-    /// The name that `zfs` knows [`location`](Self::location) by.
-    pub fn zfs_name(&self) -> String {
-        self.location().zfs_name()
+    /// The real, absolute path of [`location`](Self::location).
+    ///
+    /// The first call checks where the dataset is mounted, and later ones repeat
+    /// its answer. A zone's root that is not mounted yet is given its place in
+    /// the parent's directory, where installing the zone will create it.
+    ///
+    /// What is done with the path is not confined to the dataset, and sees only
+    /// the bytes of files that were flushed or closed. Cancel-safe.
+    ///
+    /// # Errors
+    ///
+    /// As for an operation on a [`LeasedPath`]. In particular, the dataset must
+    /// be offered and mounted, so a zvol has no path.
+    pub async fn path(&self) -> Result<&Utf8Path> {
+        path(&self.disk, &self.handle).await
     }
 
     /// A lease under `consumer`'s name on the disk of
@@ -214,55 +196,104 @@ impl<P> Claim<P> {
     /// If the disk is fenced.
     #[track_caller]
     pub fn lend(&self, consumer: impl AsRef<str>) -> Result<Lease> {
-        let lender = self.standing.parts[0].hold.id();
-        Lease::lent_by(
-            &self.disk,
-            lender,
-            Origin::here(consumer.as_ref().into()),
-        )
+        let origin = Origin::here(consumer.as_ref().into());
+        Lease::lent_by(&self.disk, self.handle.parts[0].hold.id(), origin)
     }
 
-    /// Whether [`release_requested`](Self::release_requested) would return now.
-    pub fn is_release_requested(&self) -> bool {
-        self.standing.parts.iter().any(|Part { location, hold }| {
-            hold.gate().is_requested(None, Some(&location.innermost_dataset()))
-        })
+    /// What the owner is asking of the claim now, if anything.
+    pub fn release_request(&self) -> Option<ReleaseRequest> {
+        self.handle.requests().next().map(Arc::unwrap_or_clone)
     }
 
-    /// Returns once the owner wants one of the disks back, or has withdrawn one
-    /// of the datasets. The future neither borrows the claim nor holds a disk.
+    /// Returns the request once one of the claim's disks is expunged, lost or
+    /// failed, or one of its datasets is withdrawn. Returns `None` once the
+    /// claim has ended.
     ///
-    /// Cancel-safe.
+    /// The future neither borrows the claim nor holds a disk. To wait on many
+    /// claims, use [`next_request`](crate::Consumer::next_request). Cancel-safe.
     pub fn release_requested(
         &self,
-    ) -> impl Future<Output = ()> + Send + use<P> {
-        release_requested(&self.standing.parts)
+    ) -> impl Future<Output = Option<ReleaseRequest>> + Send + use<> {
+        release_requested(&self.handle)
+    }
+
+    /// Has [`next_request`](crate::Consumer::next_request) give this claim again
+    /// after `delay`, if it is still asked for. Call it when a halt has failed.
+    pub fn ask_again_after(&self, delay: Duration) {
+        let record = self.handle.downgrade();
+        timer::after(delay, move || {
+            record.upgrade().inspect(|record| record.ask_again());
+        });
     }
 
     /// Says that the use has ended. The disks are let go once no other handle
-    /// remains. This never ends a newer claim with the same name.
+    /// remains. This ends no other claim, even one with the same key.
     pub fn retract(self) {
-        self.disk.gate.retract_claim(&self.standing);
+        self.handle.retract();
     }
 }
 
-fn release_requested(parts: &[Part]) -> impl Future<Output = ()> + use<> {
-    let requests = parts.iter().map(|Part { location, hold }| {
-        let (gate, name) = (hold.gate().clone(), location.innermost_dataset());
-        Box::pin(async move { gate.requested(None, Some(&name)).await })
-            as Signal<'_>
-    });
-    first_of(requests.collect())
+async fn path<'a>(
+    disk: &Arc<Disk>,
+    claim: &'a ClaimRecord,
+) -> Result<&'a Utf8Path> {
+    if let Some(path) = claim.path.get() {
+        return Ok(path);
+    }
+    let Part { location, hold } = &claim.parts[0];
+    let origin = Origin::here(claim.id.consumer.clone());
+    let lease = Lease::lent_by(disk, hold.id(), origin)?;
+    let find = |at: &Access| {
+        let mounts = &at.disk.mounts;
+        match mounts.checked_path(&at.location) {
+            Err(fault)
+                if fault.kind() == ErrorKind::NotMounted
+                    && let Some(place) = at.location.zone_mount_point() =>
+            {
+                mounts.checked_path(&place)
+            }
+            outcome => outcome,
+        }
+    };
+    let root = lease.disk().path(location)?;
+    let path = root.run("find", Use::Reads, find).await?;
+    Ok(claim.path.get_or_init(|| path))
 }
 
-impl<P> fmt::Debug for PendingClaim<P> {
+fn release_requested(
+    claim: &ClaimRecord,
+) -> impl Future<Output = Option<ReleaseRequest>> + Send + use<> {
+    // The end comes first, so that a claim that has ended is never asked.
+    let mut is_retracted = claim.is_retracted.subscribe();
+    let mut signals: Vec<Signal<'_, _>> = vec![Box::pin(async move {
+        _ = is_retracted.wait_for(|is_retracted| *is_retracted).await;
+        None
+    })];
+    for Part { location, hold } in &claim.parts {
+        let request =
+            hold.gate().clone().claim_requested(location.innermost_dataset());
+        signals.push(Box::pin(async { Some(request.await) }));
+    }
+    first_of(signals)
+}
+
+/// Handles are equal if they are to the same claim.
+impl PartialEq for Claim {
+    fn eq(&self, other: &Self) -> bool {
+        self.handle.id == other.handle.id
+    }
+}
+
+impl Eq for Claim {}
+
+impl fmt::Debug for PendingClaim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (key, location) = (&self.key.key, &self.parts[0].location);
-        write!(f, "PendingClaim({key:?}, {location})")
+        let ClaimRecord { id, parts, .. } = &self.record;
+        write!(f, "PendingClaim({:?}, {})", id.key, parts[0].location)
     }
 }
 
-impl<P> fmt::Debug for Claim<P> {
+impl fmt::Debug for Claim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Claim({:?}, {})", self.key(), self.location())
     }

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use super::{Async, Lease, LeasedPath, ManagedDisk, Mode, PendingClaim};
-use crate::names::{DatasetName, Location, Result};
+use super::{Async, Lease, LeasedPath, ManagedDisk, Mode};
+use crate::names::{DatasetName, Location, ReleaseRequest, Result};
+use crate::tasks::run_until;
 
 /// A dataset, for as long as its disk's [`Lease`] lasts. Nothing here does I/O.
 ///
@@ -80,28 +81,32 @@ impl<'lease, M: Mode> Dataset<'lease, M> {
         self.root.in_snapshot(name)
     }
 
-    /// Claims the dataset's top directory. See [`PendingClaim`].
-    ///
-    /// # Errors
-    ///
-    /// As for [`LeasedPath::prepare_claim`].
-    #[track_caller]
-    pub fn prepare_claim(&self, key: impl AsRef<str>) -> Result<PendingClaim> {
-        self.root.prepare_claim(key)
-    }
-
     /// Whether [`release_requested`](Self::release_requested) would return now.
     pub fn is_release_requested(&self) -> bool {
         let Lease { disk, id } = self.disk().lease;
-        disk.gate.is_requested(*id, Some(self.name()))
+        disk.gate.request(*id, Some(self.name())).is_some()
     }
 
-    /// Returns once the dataset is withdrawn or the owner wants its disk back.
+    /// Returns once the owner wants the dataset or its disk back.
     ///
     /// Cancel-safe.
-    pub async fn release_requested(&self) {
+    pub async fn release_requested(&self) -> ReleaseRequest {
         let Lease { disk, id } = self.disk().lease;
-        disk.gate.requested(*id, Some(self.name())).await;
+        disk.gate.requested(*id, Some(self.name())).await
+    }
+
+    /// Like [`Lease::run_until_release_requested`], for the dataset too.
+    ///
+    /// # Errors
+    ///
+    /// [`Releasing`](crate::ErrorKind::Releasing) or
+    /// [`Withdrawn`](crate::ErrorKind::Withdrawn), if `work` did not finish first.
+    pub async fn run_until_release_requested<T>(
+        &self,
+        work: impl Future<Output = T>,
+    ) -> Result<T> {
+        let outcome = run_until(self.release_requested(), work).await;
+        outcome.map_err(ReleaseRequest::interrupted)
     }
 }
 

@@ -8,9 +8,8 @@ use camino::Utf8Path;
 
 use super::{
     Async, Blocking, BlockingTask, Dataset, Lease, LeasedCommand, LeasedPath,
-    Mode, Pathless, PendingClaim,
+    Mode,
 };
-use crate::count::Voucher;
 use crate::names::{
     DatasetName, DiskId, ErrorKind, Location, PoolName, Result,
 };
@@ -57,7 +56,7 @@ impl<'lease, M: Mode> ManagedDisk<'lease, M> {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::NotMounted`] or [`ErrorKind::Withdrawn`]. Each
+    /// [`ErrorKind::NotOffered`] or [`ErrorKind::Withdrawn`]. Each
     /// operation checks again, and checks that the dataset really is mounted.
     pub fn dataset(self, name: DatasetName) -> Result<Dataset<'lease, M>> {
         let root = self.lease.disk.root(name);
@@ -100,38 +99,12 @@ impl<'lease, M: Mode> ManagedDisk<'lease, M> {
         })
     }
 
-    /// Claims a zvol or a dataset delegated to a zone, which has no path and
-    /// need not be offered. See [`PendingClaim`].
-    ///
-    /// # Errors
-    ///
-    /// If the volume is withdrawn, or the lease is fenced.
-    #[track_caller]
-    pub fn prepare_volume_claim(
-        self,
-        key: impl AsRef<str>,
-        name: DatasetName,
-    ) -> Result<PendingClaim<Pathless>> {
-        self.prepare_claim(key.as_ref(), &self.lease.disk.root(name))
-    }
-
     /// A command that holds this disk until its process group has gone.
     pub fn command(
         self,
         program: impl AsRef<OsStr>,
     ) -> LeasedCommand<'lease, M> {
         LeasedCommand::new(self.lease, program.as_ref())
-    }
-
-    #[track_caller]
-    pub(super) fn prepare_claim(
-        self,
-        key: &str,
-        first: &Location,
-    ) -> Result<PendingClaim<Pathless>> {
-        let Lease { disk, id } = self.lease;
-        let origin = self.lease.origin()?;
-        PendingClaim::take(disk, Voucher::Lease(*id), origin, key, first)
     }
 }
 

@@ -6,7 +6,7 @@ use super::mode::runner;
 use super::sealed::Sealed;
 use super::{Async, Blocking, BlockingTask, Lease, Mode};
 use crate::io::FileHandle;
-use crate::names::{Location, Result};
+use crate::names::{Location, ReleaseRequest, Result};
 
 /// What a file is open for: [`ReadOnly`] or [`Writable`].
 ///
@@ -198,7 +198,7 @@ impl<A: FileAccess, M: Mode> OwnedFile<A, M> {
     /// Cancel-safe.
     pub fn release_requested(
         &self,
-    ) -> impl Future<Output = ()> + Send + use<A, M> {
+    ) -> impl Future<Output = ReleaseRequest> + Send + use<A, M> {
         release_requested(&self.lease, self.handle.location())
     }
 
@@ -241,7 +241,7 @@ impl<A: FileAccess> OwnedFile<A, Blocking> {
 pub(super) fn release_requested(
     lease: &Lease,
     file: &Location,
-) -> impl Future<Output = ()> + Send + use<> {
+) -> impl Future<Output = ReleaseRequest> + Send + use<> {
     let (gate, id) = (lease.disk.gate.clone(), lease.id);
     let dataset = file.enclosing_dataset();
     async move { gate.requested(id, Some(&dataset)).await }

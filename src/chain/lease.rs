@@ -2,14 +2,13 @@
 
 use std::fmt;
 use std::ops::Deref;
-use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::Poll;
 
 use super::{Dataset, LeasedPath, ManagedDisk};
 use crate::count::{HolderId, Origin};
 use crate::io::Disk;
-use crate::names::{DatasetName, DiskId, ErrorKind, Result};
+use crate::names::{DatasetName, DiskId, ErrorKind, ReleaseRequest, Result};
+use crate::tasks::run_until;
 
 /// A hold on one disk, which is not relinquished until this is dropped.
 ///
@@ -138,14 +137,14 @@ impl Lease {
 
     /// Whether the owner wants the disk back.
     pub fn is_release_requested(&self) -> bool {
-        self.disk.gate.is_requested(self.id, None)
+        self.disk.gate.request(self.id, None).is_some()
     }
 
     /// Returns once the owner wants the disk back: at once, if it already does.
     ///
     /// Cancel-safe.
-    pub async fn release_requested(&self) {
-        self.disk.gate.requested(self.id, None).await;
+    pub async fn release_requested(&self) -> ReleaseRequest {
+        self.disk.gate.requested(self.id, None).await
     }
 
     /// Runs `work` until the owner wants the disk back, and then drops it. As
@@ -158,16 +157,8 @@ impl Lease {
         &self,
         work: impl Future<Output = T>,
     ) -> Result<T> {
-        let mut work = pin!(work);
-        let mut requested = pin!(self.release_requested());
-        std::future::poll_fn(|cx| match requested.as_mut().poll(cx) {
-            Poll::Pending => work.as_mut().poll(cx).map(Ok),
-            Poll::Ready(()) => {
-                let action = format!("keep using disk {}", self.disk_id());
-                Poll::Ready(Err(ErrorKind::Releasing.error(action)))
-            }
-        })
-        .await
+        let outcome = run_until(self.release_requested(), work).await;
+        outcome.map_err(ReleaseRequest::interrupted)
     }
 
     /// Lets go, as dropping does.
@@ -184,19 +175,6 @@ impl Lease {
         let consumer = self.disk.gate.consumer(self.id);
         Ok(Origin::here(consumer.map_err(|kind| kind.error(action()))?))
     }
-}
-
-pub(crate) type Signal<'a> = Pin<Box<dyn Future<Output = ()> + Send + 'a>>;
-
-/// Returns once any of `signals` does.
-pub(crate) async fn first_of(mut signals: Vec<Signal<'_>>) {
-    std::future::poll_fn(|cx| {
-        match signals.iter_mut().any(|one| one.as_mut().poll(cx).is_ready()) {
-            true => Poll::Ready(()),
-            false => Poll::Pending,
-        }
-    })
-    .await;
 }
 
 impl Drop for Lease {

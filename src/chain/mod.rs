@@ -24,13 +24,12 @@ mod write_stream;
 
 pub use blocking_task::BlockingTask;
 pub use child::LeasedChild;
-pub use claim::{Claim, Pathless, PendingClaim};
+pub use claim::{Claim, PendingClaim};
 pub use command::LeasedCommand;
 pub use dataset::Dataset;
 pub use disk::ManagedDisk;
 pub use file::{FileAccess, LeasedFile, OwnedFile, ReadOnly, Writable};
 pub use lease::{DatasetLease, Lease};
-pub(crate) use lease::{Signal, first_of};
 pub use listing::{DirEntry, ReadDir};
 pub use mode::{Async, Blocking, Mode, Op};
 pub use path::LeasedPath;

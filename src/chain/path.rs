@@ -4,9 +4,7 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use super::{
-    Async, Blocking, BlockingTask, Dataset, ManagedDisk, Mode, PendingClaim,
-};
+use super::{Async, Blocking, BlockingTask, Dataset, ManagedDisk, Mode};
 use crate::names::{Location, Result};
 
 /// A path in a dataset, for as long as its disk's [`Lease`](crate::Lease)
@@ -47,6 +45,7 @@ use crate::names::{Location, Result};
 /// |---|---|
 /// | The lease was fenced | [`Fenced`](crate::ErrorKind::Fenced) |
 /// | The dataset, or a nested one on the way, is withdrawn | [`Withdrawn`](crate::ErrorKind::Withdrawn) |
+/// | The dataset is not offered | [`NotOffered`](crate::ErrorKind::NotOffered) |
 /// | The dataset or snapshot is not mounted | [`NotMounted`](crate::ErrorKind::NotMounted) |
 /// | A link or mount is in the way | [`Symlink`](crate::ErrorKind::Symlink), [`MountPoint`](crate::ErrorKind::MountPoint) |
 /// | It would open a special file | [`Fifo`](crate::ErrorKind::Fifo), [`Device`](crate::ErrorKind::Device), [`Socket`](crate::ErrorKind::Socket) |
@@ -159,16 +158,6 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
             let rest = &self.relative_path()[base.relative_path().len()..];
             rest.trim_start_matches('/')
         })
-    }
-
-    /// Claims the path, which need not exist yet. See [`PendingClaim`].
-    ///
-    /// # Errors
-    ///
-    /// If its dataset is withdrawn, or the lease is fenced.
-    #[track_caller]
-    pub fn prepare_claim(&self, key: impl AsRef<str>) -> Result<PendingClaim> {
-        Ok(self.disk.prepare_claim(key.as_ref(), &self.location)?.with_path())
     }
 }
 

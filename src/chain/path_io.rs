@@ -247,7 +247,7 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
     }
 
     /// Like `run_in`, for work that uses only this path.
-    fn run<T, W>(
+    pub(super) fn run<T, W>(
         &self,
         action: &'static str,
         usage: Use,

@@ -8,6 +8,7 @@ use super::{Async, Blocking, BlockingTask, LeasedPath, Mode, Op};
 use crate::count::{Hold, Origin, Use, Voucher};
 use crate::io::{Access, Order, entries};
 use crate::names::{ErrorKind, Result};
+use crate::tasks::GivesSendFuture;
 
 const PATH_MAX: usize =
     if cfg!(all(target_os = "linux", not(disk_lease_portable))) {
@@ -20,20 +21,6 @@ const PATH_MAX: usize =
 pub(super) struct RealPath {
     pub(super) path: Utf8PathBuf,
     pub(super) holds: Vec<Hold>,
-}
-
-/// An async closure whose future is `Send`, which Rust has no direct way to ask
-/// for.
-pub trait GivesSendFuture<Arg, T>: FnOnce(Arg) -> Self::Future {
-    type Future: Future<Output = T> + Send;
-}
-
-impl<Arg, T, F, Fut> GivesSendFuture<Arg, T> for F
-where
-    F: FnOnce(Arg) -> Fut,
-    Fut: Future<Output = T> + Send,
-{
-    type Future = Fut;
 }
 
 /// Real paths.

@@ -11,7 +11,7 @@ use futures_core::Stream;
 use super::{Async, FileAccess, Lease, LeasedPath, Mode, Op, OwnedFile};
 use crate::io::content::{RangeStart, start_range};
 use crate::io::{Access, CHUNK, Chunks, FileHandle, Order, Runner, Use};
-use crate::names::{Error, Fault, Location, Metadata, Result};
+use crate::names::{Error, Fault, Location, Metadata, ReleaseRequest, Result};
 
 /// Enough that the disk's thread has work while the caller is being woken.
 const CHUNKS_AHEAD: usize = 4;
@@ -123,7 +123,9 @@ impl FileStream {
     }
 
     /// Like [`OwnedFile::release_requested`].
-    pub fn release_requested(&self) -> impl Future<Output = ()> + Send + use<> {
+    pub fn release_requested(
+        &self,
+    ) -> impl Future<Output = ReleaseRequest> + Send + use<> {
         super::file::release_requested(&self.lease, &self.location)
     }
 

@@ -1,101 +1,264 @@
-//! The claims that stand even with no handle.
+//! The records of claims, which stand even when they have no handle.
 //!
-//! A claim is a [`Hold`] on each of its parts. Its handles share those holds,
-//! and so does the gate of its first part, from when its use begins until it is
-//! retracted.
+//! A claim is a [`Hold`] on each of its parts. Its handles share one record of
+//! those holds. So does the gate of its first part, from when the claim begins
+//! until it is retracted. The disks are let go when the record is dropped.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::ops::Deref;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use super::{Gate, Hold};
-use crate::names::Location;
+use camino::Utf8PathBuf;
+use tokio::sync::watch;
 
-/// What names a claim, together with its first part.
+use super::{Gate, Hold, Origin, Progress, Request, Use, Voucher};
+use crate::names::{Location, ReleaseRequest, Result};
+
+static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
+
+/// The claims that stand, in an order that groups them by consumer and key.
+pub(super) type Claims = BTreeMap<ClaimId, Arc<ClaimRecord>>;
+
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct ClaimKey {
+pub(crate) struct ClaimId {
     pub(crate) consumer: Arc<str>,
     pub(crate) key: Arc<str>,
-}
-
-/// A claim's root or one of its volumes, which may be on another disk.
-#[derive(Clone)]
-pub(crate) struct Part {
-    pub(crate) location: Location,
-    pub(crate) hold: Arc<Hold>,
-}
-
-/// A claim that has begun. The gate keeps a copy until it is retracted.
-#[derive(Clone)]
-pub(crate) struct Standing {
-    pub(crate) key: ClaimKey,
-    /// Never empty.
-    pub(crate) parts: Vec<Part>,
-    /// Tells it from a later claim of the same name.
+    /// Tells the claim from every other that has the same key.
     serial: u64,
 }
 
-/// By key and first part. No entry has `None`, which sorts before every
-/// location, and so starts a search by key.
-pub(super) type Claims = BTreeMap<(ClaimKey, Option<Location>), Standing>;
+/// A claim's root or one of its volumes, which may be on another disk.
+pub(crate) struct Part {
+    pub(crate) location: Location,
+    pub(crate) hold: Hold,
+}
 
-impl Gate {
-    /// The parts of the claim with this name, if it stands.
-    pub(crate) fn parts_of_claim(
-        &self,
-        key: &ClaimKey,
-        first: &Location,
-    ) -> Option<Vec<Part>> {
-        let name = (key.clone(), Some(first.clone()));
-        Some(self.lock().claims.get(&name)?.parts.clone())
-    }
+pub(crate) struct ClaimRecord {
+    pub(crate) id: ClaimId,
+    /// The root comes first.
+    pub(crate) parts: Vec<Part>,
+    /// The root's real path, once it has been asked for.
+    pub(crate) path: OnceLock<Utf8PathBuf>,
+    /// Dropping the record closes this channel, which also ends its waits.
+    pub(crate) is_retracted: watch::Sender<bool>,
+    /// The number of handles. Each hold shares it, for inventory to read.
+    handles: Arc<AtomicUsize>,
+    /// How many times the gate has given out a handle to this claim.
+    times_listed: AtomicU64,
+    /// The requests that the consumer has been given for this claim.
+    delivered: Mutex<Vec<Request>>,
+}
 
-    /// Makes a claim stand, or adds to the one that does.
-    pub(crate) fn begin_claim(
-        &self,
-        key: &ClaimKey,
-        parts: &[Part],
-    ) -> Standing {
-        let mut count = self.lock();
-        let serial = count.next_serial();
-        let name = (key.clone(), Some(parts[0].location.clone()));
-        let new = || Standing { key: key.clone(), parts: Vec::new(), serial };
-        let standing = count.claims.entry(name).or_insert_with(new);
-        for part in parts {
-            if !standing.parts.iter().any(|had| had.location == part.location) {
-                standing.parts.push(part.clone());
-            }
+/// A counted reference to a claim that has begun. Dropping it may call into the
+/// registry, so no lock may be held.
+pub(crate) struct ClaimHandle {
+    record: Arc<ClaimRecord>,
+    /// The record's `times_listed` when this handle was made.
+    listing: u64,
+}
+
+impl ClaimRecord {
+    /// A claim with no parts yet. The caller counts as its one handle.
+    pub(crate) fn new(consumer: Arc<str>, key: &str) -> Self {
+        let serial = NEXT_SERIAL.fetch_add(1, SeqCst);
+        Self {
+            id: ClaimId { consumer, key: key.into(), serial },
+            parts: Vec::new(),
+            path: OnceLock::new(),
+            is_retracted: watch::Sender::new(false),
+            handles: Arc::new(AtomicUsize::new(1)),
+            times_listed: AtomicU64::new(0),
+            delivered: Mutex::default(),
         }
-        standing.clone()
     }
 
-    /// Leaves a claim to its handles, unless it has been retracted already.
-    pub(crate) fn retract_claim(&self, claim: &Standing) {
-        let name = (claim.key.clone(), Some(claim.parts[0].location.clone()));
-        let mut count = self.lock();
-        if count.claims.get(&name).is_some_and(|c| c.serial == claim.serial) {
-            let retracted = count.claims.remove(&name);
-            // A hold takes the lock as it is dropped.
+    /// Holds `location` too. `gate` is that of its disk.
+    pub(crate) fn add_part(
+        &mut self,
+        gate: &Arc<Gate>,
+        voucher: Voucher,
+        origin: Origin,
+        location: &Location,
+    ) -> Result<()> {
+        if !self.locations().any(|held| held == location) {
+            let (key, handles) = (self.id.key.clone(), self.handles.clone());
+            let what = Use::Claim { key, location: location.clone(), handles };
+            let places = std::slice::from_ref(location);
+            let hold = Hold::take(gate, voucher, origin, what, places)
+                .map_err(|kind| kind.error_at("claim", location))?;
+            self.parts.push(Part { location: location.clone(), hold });
+        }
+        Ok(())
+    }
+
+    /// Makes the claim stand until it is retracted.
+    pub(crate) fn begin(self) -> ClaimHandle {
+        let handle = ClaimHandle { record: Arc::new(self), listing: 0 };
+        let (gate, id) = (handle.gate(), &handle.id);
+        let mut count = gate.lock();
+        // A start that fails again and again would pile up claims that are
+        // exactly alike and have no handle. One of them does the work of all.
+        let alike = with_key(&count.claims, &id.consumer, Some(&id.key))
+            .filter(|old| {
+                !old.has_handle() && old.locations().eq(handle.locations())
+            });
+        let surplus = Vec::from_iter(alike.skip(1).cloned());
+        surplus.iter().for_each(|old| _ = count.claims.remove(&old.id));
+        count.claims.insert(id.clone(), handle.record.clone());
+        // The claim may have been asked for while it was pending.
+        gate.report(count, Some(Progress::Changed));
+        handle
+    }
+
+    pub(crate) fn locations(&self) -> impl Iterator<Item = &Location> {
+        self.parts.iter().map(|part| &part.location)
+    }
+
+    /// What the owner is asking of the claim now.
+    pub(crate) fn requests(&self) -> impl Iterator<Item = Request> {
+        self.parts.iter().flat_map(|Part { location, hold }| {
+            hold.gate().claim_requests(&location.innermost_dataset())
+        })
+    }
+
+    /// Takes a request that the consumer has not yet been given.
+    fn deliver_request(&self) -> Option<ReleaseRequest> {
+        let current = Vec::from_iter(self.requests());
+        let is_among = |list: &[Request], request: &Request| {
+            list.iter().any(|other| Arc::ptr_eq(other, request))
+        };
+        let mut delivered = self.delivered.lock().unwrap();
+        delivered.retain(|request| is_among(&current, request));
+        let new = current.into_iter().find(|r| !is_among(&delivered, r))?;
+        delivered.push(new.clone());
+        Some(ReleaseRequest::clone(&new))
+    }
+
+    /// Has the claim's requests given to its consumer once more.
+    pub(crate) fn ask_again(&self) {
+        self.delivered.lock().unwrap().clear();
+        self.gate().report(self.gate().lock(), Some(Progress::Changed));
+    }
+
+    fn has_handle(&self) -> bool {
+        self.handles.load(SeqCst) > 0
+    }
+
+    /// The gate that keeps the claim.
+    fn gate(&self) -> &Arc<Gate> {
+        self.parts[0].hold.gate()
+    }
+}
+
+impl ClaimHandle {
+    fn listed(record: &Arc<ClaimRecord>) -> Self {
+        record.handles.fetch_add(1, SeqCst);
+        let listing = record.times_listed.fetch_add(1, SeqCst) + 1;
+        Self { record: record.clone(), listing }
+    }
+
+    /// Leaves the claim to its handles.
+    pub(crate) fn retract(&self) {
+        // This handle keeps the record, so no hold is dropped under the lock.
+        self.gate().lock().claims.remove(&self.id);
+        self.is_retracted.send_replace(true);
+    }
+
+    /// Retracts the claim, unless someone has found it since this handle was
+    /// made. They may have started its use again.
+    pub(crate) fn retract_unless_found_since(&self) {
+        let mut count = self.gate().lock();
+        if self.times_listed.load(SeqCst) == self.listing {
+            count.claims.remove(&self.id);
             drop(count);
-            drop(retracted);
+            self.is_retracted.send_replace(true);
         }
     }
 
-    /// The consumer's claims whose first part is here, or only those with `key`.
+    /// A reference that neither counts as a handle nor holds a disk.
+    pub(crate) fn downgrade(&self) -> std::sync::Weak<ClaimRecord> {
+        Arc::downgrade(&self.record)
+    }
+}
+
+impl Deref for ClaimHandle {
+    type Target = ClaimRecord;
+
+    fn deref(&self) -> &ClaimRecord {
+        &self.record
+    }
+}
+
+impl Clone for ClaimHandle {
+    fn clone(&self) -> Self {
+        self.handles.fetch_add(1, SeqCst);
+        Self { record: self.record.clone(), listing: self.listing }
+    }
+}
+
+impl Drop for ClaimHandle {
+    fn drop(&mut self) {
+        self.handles.fetch_sub(1, SeqCst);
+    }
+}
+
+/// Finding a consumer's claims whose first part is on this disk.
+impl Gate {
+    /// All of them, or only those with `key`.
     pub(crate) fn claims(
         &self,
         consumer: &Arc<str>,
         key: Option<&str>,
-    ) -> Vec<Standing> {
-        let from = ClaimKey {
-            consumer: consumer.clone(),
-            key: key.unwrap_or("").into(),
-        };
+    ) -> Vec<ClaimHandle> {
         let count = self.lock();
-        let claims = count.claims.range((from, None)..).map(|(_, claim)| claim);
-        let wanted = claims.take_while(|claim| {
-            claim.key.consumer == *consumer
-                && key.is_none_or(|key| *claim.key.key == *key)
-        });
-        wanted.cloned().collect()
+        with_key(&count.claims, consumer, key)
+            .map(ClaimHandle::listed)
+            .collect()
     }
+
+    /// Those that had no handle until this call.
+    pub(crate) fn claims_without_handles(
+        &self,
+        consumer: &Arc<str>,
+    ) -> Vec<ClaimHandle> {
+        let count = self.lock();
+        let claims = with_key(&count.claims, consumer, None);
+        claims.filter(|c| !c.has_handle()).map(ClaimHandle::listed).collect()
+    }
+
+    /// One with a request that the consumer has not yet been given.
+    pub(crate) fn deliver_claim_request(
+        &self,
+        consumer: &Arc<str>,
+    ) -> Option<(ClaimHandle, ReleaseRequest)> {
+        // A claim's requests are in several gates, so this one's lock is let go
+        // before they are read.
+        let claims = Vec::from_iter(
+            with_key(&self.lock().claims, consumer, None).cloned(),
+        );
+        claims.iter().find_map(|claim| {
+            let request = claim.deliver_request()?;
+            let count = self.lock();
+            let claim = count.claims.get(&claim.id)?;
+            Some((ClaimHandle::listed(claim), request))
+        })
+    }
+}
+
+fn with_key<'a>(
+    claims: &'a Claims,
+    consumer: &'a Arc<str>,
+    key: Option<&'a str>,
+) -> impl Iterator<Item = &'a Arc<ClaimRecord>> {
+    let first = ClaimId {
+        consumer: consumer.clone(),
+        key: key.unwrap_or("").into(),
+        serial: 0,
+    };
+    claims.range(first..).map(|(_, claim)| claim).take_while(move |claim| {
+        claim.id.consumer == *consumer
+            && key.is_none_or(|key| *claim.id.key == *key)
+    })
 }

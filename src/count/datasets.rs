@@ -1,16 +1,30 @@
 //! Which datasets of one disk take new work.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
+use std::ops::{Bound, Range};
+use std::sync::Arc;
 
-use crate::names::{DatasetName, ErrorKind, Location};
+use crate::names::{DatasetName, ErrorKind, Location, ReleaseRequest};
+
+/// One act of asking. Two that read the same are told apart by their address.
+pub(crate) type Request = Arc<ReleaseRequest>;
 
 #[derive(Default)]
 pub(super) struct Datasets {
     /// A withdrawal hides these, and does not remove them.
     offered: BTreeSet<DatasetName>,
-    /// With the number of holds, files and operations that still use each.
-    withdrawn: BTreeMap<String, usize>,
+    withdrawn: BTreeMap<String, Withdrawn>,
+    /// The withdrawals that have lost their last user since the registry last
+    /// looked. This spares it from checking every withdrawal at each change.
+    pub(super) newly_drained: Vec<DatasetName>,
+}
+
+struct Withdrawn {
+    name: DatasetName,
+    /// The number of holds, files and operations that still use the dataset.
+    users: usize,
+    /// Absent if its users are not being asked to let go.
+    request: Option<Request>,
 }
 
 /// A dataset in use, and whether those nested in it are too.
@@ -71,7 +85,7 @@ impl Datasets {
             return Err(ErrorKind::Withdrawn);
         }
         let is_offered = name.lineage().any(|name| self.offered.contains(name));
-        if is_offered { Ok(()) } else { Err(ErrorKind::NotMounted) }
+        if is_offered { Ok(()) } else { Err(ErrorKind::NotOffered) }
     }
 
     pub(super) fn forget_withdrawal(&mut self, name: &DatasetName) {
@@ -79,48 +93,69 @@ impl Datasets {
     }
 
     pub(super) fn offer(&mut self, name: DatasetName) {
-        self.forget_withdrawal(&name);
         self.offered.insert(name);
     }
 
     pub(super) fn forget_offers(&mut self, outer: &DatasetName) {
-        self.offered.retain(|offered| !offered.is_within(outer));
+        let Range { start, end } = nested_in(outer);
+        let range = (Bound::Included(&*start), Bound::Excluded(&*end));
+        for name in Vec::from_iter(self.offered.range::<str, _>(range).cloned())
+        {
+            self.offered.remove(&name);
+        }
+        self.offered.remove(outer);
     }
 
     pub(super) fn withdraw(&mut self, name: &DatasetName, users: usize) {
-        self.withdrawn.insert(name.to_string(), users);
+        let withdrawn = Withdrawn { name: name.clone(), users, request: None };
+        self.withdrawn.insert(name.to_string(), withdrawn);
+    }
+
+    pub(super) fn ask(&mut self, name: &DatasetName, request: Request) {
+        let withdrawn = self.withdrawn.get_mut(name.as_str());
+        withdrawn.expect("it is withdrawn").request = Some(request);
+    }
+
+    /// The requests for `name` and for the datasets that enclose it.
+    pub(super) fn requests(
+        &self,
+        name: &DatasetName,
+    ) -> impl Iterator<Item = &Request> {
+        name.lineage().filter_map(|n| self.withdrawn.get(n)?.request.as_ref())
     }
 
     pub(super) fn is_drained(&self, name: &DatasetName) -> bool {
-        self.withdrawn.get(name.as_str()) == Some(&0)
+        self.withdrawn.get(name.as_str()).is_some_and(|w| w.users == 0)
     }
 
     pub(super) fn add_user(&mut self, cover: &Cover) {
-        self.for_each_delayed(cover, |users| *users += 1);
+        self.for_each_delayed(cover, |withdrawn| withdrawn.users += 1);
     }
 
     /// Returns the fewest users left on any withdrawal that `cover` delayed.
     pub(super) fn remove_user(&mut self, cover: &Cover) -> Option<usize> {
-        let mut fewest = None;
-        self.for_each_delayed(cover, |users| {
+        let (mut fewest, mut drained) = (None, Vec::new());
+        self.for_each_delayed(cover, |Withdrawn { name, users, .. }| {
             *users -= 1;
             fewest = Some(fewest.unwrap_or(usize::MAX).min(*users));
+            drained.extend((*users == 0).then(|| name.clone()));
         });
+        self.newly_drained.extend(drained);
         fewest
     }
 
-    /// Visits the number of users of each withdrawal that `cover` delays.
+    /// Visits each withdrawal that `cover` delays.
     fn for_each_delayed(
         &mut self,
         cover: &Cover,
-        mut visit: impl FnMut(&mut usize),
+        mut visit: impl FnMut(&mut Withdrawn),
     ) {
         for name in cover.dataset.lineage() {
             self.withdrawn.get_mut(name).map(&mut visit);
         }
         if cover.nested {
             let nested = self.withdrawn.range_mut(nested_in(&cover.dataset));
-            nested.for_each(|(_, users)| visit(users));
+            nested.for_each(|(_, withdrawn)| visit(withdrawn));
         }
     }
 }

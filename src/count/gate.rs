@@ -8,8 +8,8 @@ use tokio::sync::Notify;
 use super::claims::Claims;
 use super::datasets::{Cover, Datasets};
 use super::holder::{Activity, External, HolderRecord, TicketRecord};
-use super::{HolderId, Origin, Revoke};
-use crate::names::{DatasetName, ErrorKind};
+use super::{HolderId, Origin, Request, Revoke, Use};
+use crate::names::{DatasetName, ErrorKind, ReleaseRequest};
 use crate::sync::{Mutex, MutexGuard};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,23 +21,27 @@ pub(super) enum Phase {
     Fenced,
 }
 
-/// What a holder's leaving did for a disk or dataset that is draining.
+/// What a gate tells the registry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Progress {
-    FewerHolders,
+    /// Those who watch the registry have news, such as fewer holders of a disk
+    /// that is leaving.
+    Changed,
     /// The registry may now have a decision to make.
     Milestone,
 }
 
 pub(crate) struct Gate {
     count: Mutex<Count>,
-    requested: Notify,
+    pub(super) requested: Notify,
     /// Never called with the lock held, nor from the registry's own calls.
     on_progress: Box<dyn Fn(Progress) + Send + Sync>,
 }
 
 pub(super) struct Count {
     pub(super) phase: Phase,
+    /// Why the disk was last asked for. It is kept if the disk returns.
+    pub(super) last_request: Option<Request>,
     pub(super) holders: Slab<HolderRecord>,
     pub(super) tickets: Slab<TicketRecord>,
     pub(super) datasets: Datasets,
@@ -53,6 +57,7 @@ impl Gate {
     ) -> Self {
         let count = Mutex::new(Count {
             phase: Phase::Pending,
+            last_request: None,
             holders: Slab::new(),
             tickets: Slab::new(),
             datasets: Datasets::default(),
@@ -75,20 +80,19 @@ impl Gate {
         opens
     }
 
-    /// Refuses new leases. Holders hear of it at `wake_holders`.
-    pub(crate) fn close(&self) {
+    /// Refuses new leases, and asks for the disk. Holders that are waiting hear
+    /// of it at `wake_holders`.
+    pub(crate) fn close(&self, request: ReleaseRequest) {
         let mut count = self.lock();
         count.phase = count.phase.max(Phase::Draining);
-    }
-
-    pub(crate) fn wake_holders(&self) {
-        self.requested.notify_waiters();
+        count.last_request = Some(request.into());
     }
 
     pub(crate) fn offer(&self, name: DatasetName) {
         self.lock().datasets.offer(name);
     }
 
+    /// Refuses new work on a dataset, without asking anyone to let go.
     pub(crate) fn withdraw(&self, name: &DatasetName) {
         let mut count = self.lock();
         let held = count.holders.iter().flat_map(|(_, h)| h.covers());
@@ -96,6 +100,32 @@ impl Gate {
             count.tickets.iter().filter(|(_, t)| t.is_within(Some(name)));
         let users = held.filter(|c| c.delays(name)).count() + work.count();
         count.datasets.withdraw(name, users);
+    }
+
+    /// Asks the users of a withdrawn dataset to let go.
+    pub(crate) fn ask_for_dataset(
+        &self,
+        name: &DatasetName,
+        request: ReleaseRequest,
+    ) {
+        self.lock().datasets.ask(name, request.into());
+    }
+
+    /// The withdrawn datasets that have lost their last user since this was
+    /// last called.
+    pub(crate) fn take_newly_drained(&self) -> Vec<DatasetName> {
+        std::mem::take(&mut self.lock().datasets.newly_drained)
+    }
+
+    /// Whether a claim, pending or begun, holds the disk or `dataset`.
+    pub(crate) fn is_claimed(&self, dataset: Option<&DatasetName>) -> bool {
+        let count = self.lock();
+        let mut holds =
+            count.holders.iter().filter_map(|(_, h)| h.external.as_deref());
+        holds.any(|External { what, covers, .. }| {
+            let covers = |name| covers.iter().any(|cover| cover.delays(name));
+            matches!(what, Use::Claim { .. }) && dataset.is_none_or(covers)
+        })
     }
 
     pub(crate) fn forget_offers(&self, outer: &DatasetName) {
@@ -212,34 +242,6 @@ impl Gate {
         }
     }
 
-    /// Whether the owner wants the disk or `dataset` back, or `lease` has ended.
-    pub(crate) fn is_requested(
-        &self,
-        lease: impl Into<Option<HolderId>>,
-        dataset: Option<&DatasetName>,
-    ) -> bool {
-        let mut count = self.lock();
-        count.phase >= Phase::Draining
-            || lease.into().is_some_and(|id| count.held(id).is_none())
-            || dataset.is_some_and(|name| count.datasets.is_withdrawn(name))
-    }
-
-    pub(crate) async fn requested(
-        &self,
-        lease: impl Into<Option<HolderId>>,
-        dataset: Option<&DatasetName>,
-    ) {
-        let lease = lease.into();
-        loop {
-            // A `Notified` hears `notify_waiters` from the moment it is made.
-            let notified = self.requested.notified();
-            if self.is_requested(lease, dataset) {
-                return;
-            }
-            notified.await;
-        }
-    }
-
     pub(super) fn lock(&self) -> MutexGuard<'_, Count> {
         self.count.lock().unwrap()
     }
@@ -257,7 +259,7 @@ impl Gate {
 }
 
 impl Count {
-    fn held(&mut self, id: HolderId) -> Option<&mut HolderRecord> {
+    pub(super) fn held(&mut self, id: HolderId) -> Option<&mut HolderRecord> {
         let holder = self.holders.get_mut(id.slot)?;
         (holder.serial == id.serial && holder.held).then_some(holder)
     }
@@ -322,6 +324,6 @@ impl Count {
 
 impl Progress {
     fn with(remaining: usize) -> Self {
-        if remaining == 0 { Self::Milestone } else { Self::FewerHolders }
+        if remaining == 0 { Self::Milestone } else { Self::Changed }
     }
 }

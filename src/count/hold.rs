@@ -2,6 +2,7 @@
 //! ends them.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use super::datasets::Cover;
 use super::gate::Phase;
@@ -12,7 +13,7 @@ use crate::names::{DatasetName, ErrorKind, Location};
 /// What a [`Hold`] stands for.
 #[derive(Clone)]
 pub(crate) enum Use {
-    Claim { key: Arc<str>, location: Location },
+    Claim { key: Arc<str>, location: Location, handles: Arc<AtomicUsize> },
     Command { program: String },
     RealPath(Location),
 }

@@ -8,9 +8,11 @@ mod gate;
 mod hold;
 mod holder;
 mod report;
+mod requests;
 mod ticket;
 
-pub(crate) use claims::{ClaimKey, Part, Standing};
+pub(crate) use claims::{ClaimHandle, ClaimRecord, Part};
+pub(crate) use datasets::Request;
 pub(crate) use gate::{Gate, Progress};
 pub(crate) use hold::{Hold, Use, Voucher};
 pub(crate) use holder::{HolderId, Origin};

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use schemars::JsonSchema;
@@ -49,8 +50,10 @@ pub enum Holder {
     Claim {
         /// The consumer that took it.
         consumer: String,
-        /// The key that the consumer retracts it by.
+        /// The key that it was taken under, such as its zone's name.
         key: String,
+        /// False once every handle has been dropped, as after a failed start.
+        has_handle: bool,
         /// What it claims.
         location: Location,
         /// The file, line and column that took it.
@@ -212,9 +215,17 @@ impl Gate {
                         operations,
                     }
                 }
-                Some((Use::Claim { key, location }, _)) => {
-                    let key = key.to_string();
-                    Holder::Claim { consumer, key, location, call_site, age }
+                Some((Use::Claim { key, location, handles }, _)) => {
+                    let (key, has_handle) =
+                        (key.to_string(), handles.load(SeqCst) > 0);
+                    Holder::Claim {
+                        consumer,
+                        key,
+                        has_handle,
+                        location,
+                        call_site,
+                        age,
+                    }
                 }
                 Some((Use::Command { program }, pid)) => {
                     Holder::Command { consumer, program, pid, call_site, age }
@@ -256,10 +267,13 @@ impl fmt::Display for Holder {
                 first_and_count(f, "; open ", open_files)?;
                 first_and_count(f, "; in flight: ", operations)
             }
-            Self::Claim { key, location, call_site, age, .. } => write!(
+            Self::Claim {
+                key, has_handle, location, call_site, age, ..
+            } => write!(
                 f,
-                "claim {key:?} on {location}, taken {} ago at {call_site}",
-                rounded(*age)
+                "claim {key:?} on {location}, taken {} ago at {call_site}{}",
+                rounded(*age),
+                if *has_handle { "" } else { "; no handle is left" },
             ),
             Self::RealPath { location, call_site, age, .. } => write!(
                 f,

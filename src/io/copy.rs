@@ -63,7 +63,10 @@ fn on_one_disk(
 ) -> Result<u64, Fault> {
     let source = open_to_read(from)?;
     let is_asked_for = |at: &Access| {
-        at.disk.gate.is_requested(None, Some(&at.location.enclosing_dataset()))
+        at.disk
+            .gate
+            .request(None, Some(&at.location.enclosing_dataset()))
+            .is_some()
     };
     let fill = |file: &std::fs::File| {
         // std has the kernel copy where it can, and else uses this buffer.

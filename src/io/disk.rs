@@ -1,11 +1,10 @@
 //! Everything that one adoption of a disk needs in order to do I/O.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use slog::{Logger, o};
 use tokio::sync::Semaphore;
-use uuid::Uuid;
 
 use super::file::Inodes;
 use super::sched::Scheduler;
@@ -32,8 +31,8 @@ pub(crate) struct Disk {
     pub(crate) scheduler: Arc<Scheduler>,
     pub(super) inodes: Inodes,
     pub(super) shortcuts: Shortcuts,
-    /// Tells this adoption's staged files from those that a crash left.
-    pub(super) staging_id: Uuid,
+    /// The temporary names that are in use, which a sweep must leave alone.
+    pub(super) temporary_names: Arc<Mutex<HashSet<String>>>,
 }
 
 impl Disk {
@@ -56,7 +55,7 @@ impl Disk {
             scheduler: Scheduler::new(),
             inodes: Inodes::default(),
             shortcuts: Shortcuts::default(),
-            staging_id: Uuid::new_v4(),
+            temporary_names: Arc::default(),
         }
     }
 

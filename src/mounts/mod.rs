@@ -10,9 +10,9 @@ pub(crate) mod stat;
 pub(crate) mod system;
 pub(crate) mod table;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::sync::{Arc, RwLock, mpsc};
+use std::sync::{Arc, OnceLock, RwLock, mpsc};
 
 use camino::{Utf8Path, Utf8PathBuf};
 use tokio::sync::oneshot;
@@ -21,14 +21,16 @@ pub(crate) use self::open::{Boundaries, Root};
 pub(crate) use self::place::Place;
 use self::reader::Reader;
 pub(crate) use self::reader::{PATIENCE, Reading, Remembered};
-use self::table::{Mount, Table};
+use self::table::Table;
 use crate::names::{DatasetName, Fault, Location, PoolName, Result};
 
 pub(crate) struct Mounts {
     root: Utf8PathBuf,
     source: Source,
-    /// What spares an operation from reading the table.
+    /// The roots that have been checked against a table, so that an operation
+    /// need not read one.
     verified: RwLock<BTreeMap<(PoolName, DatasetName), open::Verified>>,
+    observer: OnceLock<Arc<dyn Fn() + Send + Sync>>,
 }
 
 enum Source {
@@ -50,7 +52,8 @@ impl Mounts {
     }
 
     fn with_source(root: Utf8PathBuf, source: Source) -> Arc<Self> {
-        Arc::new(Self { root, source, verified: RwLock::default() })
+        let (verified, observer) = Default::default();
+        Arc::new(Self { root, source, verified, observer })
     }
 
     pub(crate) fn root(&self) -> &Utf8Path {
@@ -68,21 +71,29 @@ impl Mounts {
         self.ask(|_| ());
     }
 
-    /// Like `refresh`, for a dataset that is mounted now, and may have been
-    /// unmounted lazily by the time that the table is read.
-    pub(crate) fn note(&self, dataset: &Location) {
-        if let Source::Kernel(reader) = &self.source
-            && let path = self.real_path(dataset)
-            && let Some(id) = system::cached_mount_id(&path)
-            && path
-                .parent()
-                .and_then(system::cached_mount_id)
-                .is_some_and(|p| p != id)
-        {
-            reader.expect(Mount::unlisted(dataset, id, 0));
-        } else {
-            self.refresh();
-        }
+    /// Has `observer` called after each read of the table, with no lock held,
+    /// and before whoever asked for the read is answered.
+    pub(crate) fn observe(&self, observer: impl Fn() + Send + Sync + 'static) {
+        assert!(self.observer.set(Arc::new(observer)).is_ok(), "it has one");
+    }
+
+    /// The pools that the last table lists any part of. Does not block.
+    pub(crate) fn mounted_pools(&self) -> BTreeSet<PoolName> {
+        let table = self.last_table();
+        table
+            .mounts
+            .iter()
+            .filter_map(|m| Some(m.owner.as_ref()?.pool))
+            .collect()
+    }
+
+    /// Gives a table that was read after this call.
+    pub(crate) fn read_table(
+        &self,
+    ) -> impl Future<Output = io::Result<Arc<Table>>> + Send + use<> {
+        let (reply, reading) = oneshot::channel();
+        self.ask(move |reading| _ = reply.send(reading));
+        async move { reading.await.expect("every request is answered").fresh() }
     }
 
     /// The absolute path, by the last table read. Does not block.
@@ -96,7 +107,7 @@ impl Mounts {
         absolute: &Utf8Path,
     ) -> impl Future<Output = Result<Place>> + Send + use<> {
         let (mounts, absolute) = (self.clone(), absolute.to_owned());
-        async move { Place::find(&mounts, mounts.read().await, &absolute) }
+        async move { Place::find(&mounts, mounts.read_table().await, &absolute) }
     }
 
     /// The datasets that are mounted at or below a real path. Blocks.
@@ -104,7 +115,7 @@ impl Mounts {
         &self,
         path: &Utf8Path,
     ) -> Result<Vec<(PoolName, DatasetName)>, Fault> {
-        let table = self.read_blocking().fresh_or_last()?;
+        let table = self.read_blocking().fresh()?;
         let below = table.mounts.iter().filter(|m| m.point.starts_with(path));
         let owners = below.filter_map(|mount| mount.owner.clone());
         let mut names: Vec<_> =
@@ -112,18 +123,6 @@ impl Mounts {
         names.sort();
         names.dedup();
         Ok(names)
-    }
-
-    /// Whether a table that is read after this call lists any of the pool.
-    pub(crate) fn is_pool_mounted(
-        &self,
-        pool: PoolName,
-    ) -> impl Future<Output = io::Result<bool>> + Send + use<> {
-        let reading = self.read();
-        async move {
-            let table = reading.await.fresh()?;
-            Ok(table.mounts.iter().any(|mount| mount.is_within(pool, None)))
-        }
     }
 
     pub(crate) fn remembered(&self) -> Remembered {
@@ -140,13 +139,14 @@ impl Mounts {
         reading.recv().expect("every request is answered")
     }
 
-    fn read(&self) -> impl Future<Output = Reading> + Send + use<> {
-        let (reply, reading) = oneshot::channel();
-        self.ask(move |reading| _ = reply.send(reading));
-        async move { reading.await.expect("every request is answered") }
-    }
-
     fn ask(&self, reply: impl FnOnce(Reading) + Send + 'static) {
+        let observer = self.observer.get().cloned();
+        let reply = move |reading: Reading| {
+            if reading.error.is_none() && !reading.table.mounts.is_empty() {
+                observer.inspect(|observer| observer());
+            }
+            reply(reading);
+        };
         match &self.source {
             Source::Kernel(reader) => reader.ask(Box::new(reply)),
             _ => reply(Reading { table: self.last_table(), error: None }),

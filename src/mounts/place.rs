@@ -1,9 +1,12 @@
 //! From an absolute path to the dataset that holds it.
 
+use std::io;
+use std::sync::Arc;
+
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::table::Owner;
-use super::{Mounts, Reading, Source};
+use super::table::{Owner, Table};
+use super::{Mounts, Source};
 use crate::count::Gate;
 use crate::names::{
     DatasetName, DiskId, Error, ErrorKind, Fault, Location, PoolName, Result,
@@ -28,15 +31,14 @@ enum Dataset {
 impl Place {
     pub(super) fn find(
         mounts: &Mounts,
-        reading: Reading,
+        table: io::Result<Arc<Table>>,
         absolute: &Utf8Path,
     ) -> Result<Self> {
         if absolute.iter().any(|name| name == "..") {
             return Err(ErrorKind::PathEscapes.error("locate a path".into()));
         }
-        let table = reading
-            .fresh_or_last()
-            .map_err(|error| Fault::from(error).error("locate a path"))?;
+        let table =
+            table.map_err(|error| Fault::from(error).error("locate a path"))?;
         let root = mounts.root();
         let mount = table.holding(root.as_std_path(), absolute.as_std_path());
         if let Some(mount) = mount
@@ -72,8 +74,30 @@ impl Place {
         disk: DiskId,
         gate: &Gate,
     ) -> Result<Location> {
-        let found = self.in_dataset(&gate.offered());
-        let (dataset, rest) = found.ok_or_else(|| self.not_mounted())?;
+        self.location_among(disk, &gate.offered())
+    }
+
+    /// Like `location`, but a dataset that the table names need not be offered.
+    pub(crate) fn location_if_mounted(
+        &self,
+        disk: DiskId,
+        gate: &Gate,
+    ) -> Result<Location> {
+        match &self.dataset {
+            Dataset::Known(name) => {
+                self.location_among(disk, std::slice::from_ref(name))
+            }
+            _ => self.location(disk, gate),
+        }
+    }
+
+    fn location_among(
+        &self,
+        disk: DiskId,
+        offered: &[DatasetName],
+    ) -> Result<Location> {
+        let found = self.in_dataset(offered);
+        let (dataset, rest) = found.ok_or_else(|| self.not_usable())?;
         let root = Location::new(disk, self.pool, dataset);
         let in_snapshots = rest.strip_prefix(".zfs/snapshot").ok();
         let mut names = in_snapshots.unwrap_or("".into()).iter();
@@ -90,8 +114,12 @@ impl Place {
         kind.error(format!("locate a path in {}", self.pool))
     }
 
-    fn not_mounted(&self) -> Error {
-        let (kind, pool) = (self.refusal(ErrorKind::NotMounted), self.pool);
+    fn not_usable(&self) -> Error {
+        let kind = self.refusal(match self.dataset {
+            Dataset::NotMounted => ErrorKind::NotMounted,
+            _ => ErrorKind::NotOffered,
+        });
+        let pool = self.pool;
         match &self.dataset {
             Dataset::Known(name) => {
                 kind.error(format!("locate a path in {pool}/{name}"))

@@ -35,8 +35,6 @@ pub(crate) struct Reading {
 #[derive(Clone, Default)]
 pub(crate) struct Remembered {
     pub(crate) by_device: BTreeMap<u64, Mount>,
-    /// Those that went between their offer and the next read, by mount id.
-    pub(crate) never_listed: BTreeMap<u64, Mount>,
 }
 
 pub(super) struct Reader {
@@ -59,13 +57,6 @@ struct State {
 impl Reading {
     pub(super) fn fresh(self) -> io::Result<Arc<Table>> {
         self.error.map_or(Ok(self.table), Err)
-    }
-
-    pub(super) fn fresh_or_last(self) -> io::Result<Arc<Table>> {
-        match self.table.mounts.is_empty() {
-            true => self.fresh(),
-            false => Ok(self.table),
-        }
     }
 }
 
@@ -91,17 +82,6 @@ impl Reader {
         let remembered = &mut self.state.lock().unwrap().remembered.by_device;
         let before = remembered.insert(mount.device, mount.clone());
         before.is_none_or(|before| before.source != mount.source)
-    }
-
-    /// Has the table read, and records `mount` if it has gone by then.
-    pub(super) fn expect(self: &Arc<Self>, mount: Mount) {
-        let reader = self.clone();
-        self.ask(Box::new(move |_| {
-            let mut state = reader.state.lock().unwrap();
-            if !state.last.lists(mount.id) {
-                state.remembered.never_listed.insert(mount.id, mount);
-            }
-        }));
     }
 
     /// Calls `reply`, which must not block, within [`PATIENCE`]. While an
@@ -164,8 +144,7 @@ impl Reader {
 
 impl State {
     fn record(&mut self, table: Table) {
-        let Remembered { by_device, never_listed } = &mut self.remembered;
-        never_listed.retain(|id, _| !table.lists(*id));
+        let Remembered { by_device } = &mut self.remembered;
         // A filesystem's first mount says whose it is. The rest are binds.
         let mut devices = BTreeSet::new();
         for mount in table

@@ -5,8 +5,6 @@ use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use camino::Utf8Path;
-
 use super::table::Mount;
 
 /// Blocks while any ZFS filesystem is being rolled back or unmounted, which on
@@ -18,26 +16,6 @@ pub(super) fn read_mounts() -> io::Result<Vec<Mount>> {
         read_mnttab(Path::new("/etc/mnttab"))
     } else {
         Err(io::Error::other("this system has none; see `require_mounts`"))
-    }
-}
-
-/// Linux's id for the mount that `path` is on, if that can be had from the
-/// kernel's caches alone. No filesystem is asked.
-pub(super) fn cached_mount_id(path: &Utf8Path) -> Option<u64> {
-    cfg_select! {
-        all(target_os = "linux", not(disk_lease_portable)) => {
-            use rustix::fs::{CWD, Mode, ResolveFlags, openat2};
-            let (flags, cached) = (super::stat::SEARCH, ResolveFlags::CACHED);
-            let open = || openat2(CWD, path.as_str(), flags, Mode::empty(), cached);
-            // A mount anywhere on the machine spoils a lookup that it overlaps.
-            let mut tries = std::iter::repeat_with(open).take(16);
-            let dir = tries.find(|dir| !matches!(dir, Err(rustix::io::Errno::AGAIN)));
-            mount_id(dir?.ok()?).ok()
-        }
-        _ => {
-            _ = path;
-            None
-        }
     }
 }
 

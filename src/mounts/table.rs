@@ -49,10 +49,6 @@ impl Table {
         Self { mounts }
     }
 
-    pub(super) fn lists(&self, mount_id: u64) -> bool {
-        self.mounts.iter().any(|mount| mount.id == mount_id)
-    }
-
     /// The mounts that show the root of a location's dataset.
     pub(super) fn roots_of(&self, location: &Location) -> Vec<&Mount> {
         let mut mounts: Vec<_> =

@@ -112,6 +112,11 @@ impl DatasetName {
         })
     }
 
+    /// The datasets that enclose this one, inner to outer.
+    pub(crate) fn enclosing(&self) -> impl Iterator<Item = Self> {
+        self.lineage().skip(1).map(|name| Self(name.to_owned().into()))
+    }
+
     /// Whether this is `outer` or is nested in it.
     pub(crate) fn is_within(&self, outer: &Self) -> bool {
         self.lineage().any(|name| name == outer.as_str())

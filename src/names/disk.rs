@@ -138,7 +138,8 @@ impl fmt::Display for PoolName {
     }
 }
 
-/// A disk, by either of its names. Calls take a [`DiskId`] or a [`PoolName`].
+/// A way to name a disk. Calls that take one also take a [`DiskId`] or a
+/// [`PoolName`].
 ///
 /// ```
 /// use disk_lease::{DiskRef, PoolName};
@@ -151,11 +152,17 @@ pub enum DiskRef {
     Id(DiskId),
     /// Its pool.
     Pool(PoolName),
+    /// The M.2 that the sled booted from. See [`DiskSpec::boot_m2`].
+    Boot,
 }
 
 impl DiskRef {
     pub(crate) fn names(self, disk: &DiskSpec) -> bool {
-        self == Self::Id(disk.id) || self == Self::Pool(disk.pool)
+        match self {
+            Self::Id(id) => id == disk.id,
+            Self::Pool(pool) => pool == disk.pool,
+            Self::Boot => disk.is_boot,
+        }
     }
 }
 
@@ -176,6 +183,7 @@ impl fmt::Display for DiskRef {
         match self {
             Self::Id(id) => write!(f, "disk {id}"),
             Self::Pool(pool) => write!(f, "pool {pool}"),
+            Self::Boot => f.write_str("the boot disk"),
         }
     }
 }
@@ -216,23 +224,39 @@ pub struct DiskSpec {
     id: DiskId,
     pool: PoolName,
     identity: Option<DiskIdentity>,
+    is_boot: bool,
 }
 
 impl DiskSpec {
     /// A U.2, which can be leased while it is both wanted and adopted.
     pub fn u2(id: DiskId, pool: Uuid, identity: DiskIdentity) -> Self {
-        Self { id, pool: PoolName::External(pool), identity: Some(identity) }
+        Self {
+            id,
+            pool: PoolName::External(pool),
+            identity: Some(identity),
+            is_boot: false,
+        }
     }
 
     /// An M.2, which can be leased once it is adopted.
     pub fn m2(pool: Uuid, identity: DiskIdentity) -> Self {
         let (id, pool) = (DiskId(pool), PoolName::Internal(pool));
-        Self { id, pool, identity: Some(identity) }
+        Self { id, pool, identity: Some(identity), is_boot: false }
+    }
+
+    /// The M.2 that the sled booted from, which [`DiskRef::Boot`] names.
+    pub fn boot_m2(pool: Uuid, identity: DiskIdentity) -> Self {
+        Self { is_boot: true, ..Self::m2(pool, identity) }
     }
 
     /// The ramdisk, which can be leased once it is adopted.
     pub fn ramdisk() -> Self {
-        Self { id: DiskId::RAMDISK, pool: PoolName::Ramdisk, identity: None }
+        Self {
+            id: DiskId::RAMDISK,
+            pool: PoolName::Ramdisk,
+            identity: None,
+            is_boot: false,
+        }
     }
 
     /// The id that consumers lease the disk by.

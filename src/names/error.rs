@@ -66,11 +66,12 @@ pub enum ErrorKind {
     /// The dataset, or one that encloses it, was withdrawn.
     #[error("the dataset is withdrawn")]
     Withdrawn,
-    /// The owner has not offered the dataset, or nothing is mounted there.
+    /// The dataset or snapshot is not mounted.
     #[error("the dataset is not mounted")]
     NotMounted,
-    /// No managed disk offers the dataset.
-    #[error("no managed disk offers it")]
+    /// The owner has not offered the dataset on this disk, or on any that could
+    /// be chosen.
+    #[error("the dataset is not offered")]
     NotOffered,
     /// A path or name from outside is on a disk that is not managed.
     #[error("it is on a disk that is not managed")]

@@ -248,7 +248,22 @@ impl Location {
         self.parent().as_ref().unwrap_or(self).innermost_dataset()
     }
 
+    /// If this is a zone's root, the directory that `zoneadm` mounts it on.
+    pub(crate) fn zone_mount_point(&self) -> Option<Self> {
+        let parent = match self.pool() {
+            PoolName::Ramdisk => DatasetName::RAMDISK_ZONE,
+            _ => DatasetName::ZONE,
+        };
+        let (outer, zone) = self.dataset().as_str().rsplit_once('/')?;
+        let is_root = self.snapshot().is_none() && self.parent().is_none();
+        (is_root && outer == parent.as_str())
+            .then(|| Self::new(self.disk(), self.pool(), parent).listed(zone))
+    }
+
     /// The name that `zfs` knows the dataset or snapshot by.
+    ///
+    /// For the [global zone](DatasetName::GLOBAL_ZONE) this is `rpool/ROOT`, the
+    /// parent of the boot environments. Ask `zfs` which of those is at `/`.
     pub fn zfs_name(&self) -> String {
         let name = format!("{}/{}", self.pool(), self.dataset());
         match self.snapshot() {

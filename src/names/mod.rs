@@ -5,6 +5,7 @@ mod disk;
 mod error;
 mod location;
 mod metadata;
+mod request;
 
 pub use dataset_name::DatasetName;
 pub use disk::{DiskId, DiskIdentity, DiskRef, DiskSpec, Generation, PoolName};
@@ -12,3 +13,4 @@ pub use error::{Error, ErrorKind, Result};
 pub(crate) use error::{Fault, MAX_CLOSURES, MAX_ENTRIES};
 pub use location::Location;
 pub use metadata::{FileType, Metadata};
+pub use request::{ReleaseCause, ReleaseRequest};

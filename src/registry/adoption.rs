@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::drain::Drain;
+use super::drain::{Drain, Target};
 use super::lifecycle::Lifecycle;
-use crate::audit::Hangs;
 use crate::io::Disk;
 use crate::names::{DatasetName, DiskSpec, Generation};
 
@@ -13,16 +12,13 @@ pub(super) struct Adoption {
     pub(super) number: u64,
     pub(super) disk: Arc<Disk>,
     pub(super) lifecycle: Lifecycle,
-    /// How many `Import` guards exist.
-    pub(super) imports: usize,
+    pub(super) is_importing: bool,
     /// Generations can be skipped, so all that is known of a removal is that
     /// it came after this.
     pub(super) last_wanted: Option<Generation>,
     /// Its release under `None`, and its withdrawals. One that is over has none
     /// once its id, pool or hardware has been managed again (invariant 9).
     pub(super) drains: BTreeMap<Option<DatasetName>, Drain>,
-    /// Empty unless it is dead and fenced.
-    pub(super) hangs: Hangs,
     /// What the log last said.
     pub(super) was_stuck: bool,
 }
@@ -34,6 +30,20 @@ impl Adoption {
 
     pub(super) fn release(&self) -> Option<&Drain> {
         self.drains.get(&None)
+    }
+
+    /// The withdrawals of `outer` and of the datasets nested in it.
+    pub(super) fn withdrawals_within(
+        &self,
+        outer: &DatasetName,
+    ) -> Vec<Target> {
+        let later = self.drains.range(Some(outer.clone())..);
+        later
+            .filter_map(|(name, drain)| Some((name.as_ref()?, drain)))
+            .take_while(|(name, _)| name.as_str().starts_with(outer.as_str()))
+            .filter(|(name, _)| name.is_within(outer))
+            .map(|(_, drain)| drain.target.clone())
+            .collect()
     }
 
     /// Nothing can hold it again.
@@ -61,7 +71,7 @@ impl Adoption {
     /// Managed, or on its way to be.
     pub(super) fn is_in_use(&self) -> bool {
         let is_leaving = matches!(self.lifecycle, Lifecycle::Releasing(_));
-        self.imports > 0 || !(is_leaving || self.is_over())
+        self.is_importing || !(is_leaving || self.is_over())
     }
 
     /// Whether a proof would be wrong if its id, pool or hardware were used.

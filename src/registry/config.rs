@@ -27,6 +27,9 @@ pub struct RegistryConfig {
     /// How often to log what delays a release that has taken at least this
     /// long. The default is 30 seconds.
     pub slow_release: Duration,
+    /// How long after its fence a lost or failed disk that is still held is
+    /// reported as [`Stuck`](crate::DiskState::Stuck). The default is 30 seconds.
+    pub stuck_after: Duration,
 }
 
 impl Default for RegistryConfig {
@@ -36,6 +39,7 @@ impl Default for RegistryConfig {
             require_mounts: true,
             audit: Audit::Native,
             slow_release: Duration::from_secs(30),
+            stuck_after: Duration::from_secs(30),
         }
     }
 }

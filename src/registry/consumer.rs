@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use camino::Utf8Path;
 
+use super::DiskWatch;
 use super::shared::Shared;
 use super::state::State;
-use super::{DiskWatch, Leases};
-use crate::chain::{Claim, DatasetLease, Lease, Pathless, PendingClaim};
-use crate::count::{Origin, Voucher};
+use crate::chain::{DatasetLease, Lease};
+use crate::count::Origin;
 use crate::io::Disk;
 use crate::mounts::Place;
 use crate::names::{
@@ -35,7 +35,7 @@ use crate::names::{
 #[derive(Clone)]
 pub struct Consumer {
     pub(super) shared: Arc<Shared>,
-    name: Arc<str>,
+    pub(super) name: Arc<str>,
 }
 
 /// Leases.
@@ -70,11 +70,6 @@ impl Consumer {
         self.lease_from(pool.into(), self.origin())
     }
 
-    /// One value for a job that spans disks. It starts with no lease.
-    pub fn leases(&self) -> Leases {
-        Leases::new(self.clone())
-    }
-
     /// Leases one managed disk that offers `dataset`, taking them in turn.
     ///
     /// # Errors
@@ -82,20 +77,38 @@ impl Consumer {
     /// [`ErrorKind::NotOffered`] if there is none.
     #[track_caller]
     pub fn lease_any(&self, dataset: DatasetName) -> Result<Lease> {
-        let (origin, state) = (self.origin(), self.shared.read());
+        let origin = self.origin();
+        self.choose_disk(dataset, |disk| {
+            let refused = |kind: ErrorKind| kind.error("lease a disk".into());
+            Lease::take(disk, origin.clone()).map_err(refused)
+        })
+    }
+
+    /// Tries `take` on each managed disk that offers `dataset`, starting after
+    /// the one that was chosen last. It runs under the registry's lock, so the
+    /// disk cannot leave between the choice and the hold.
+    pub(super) fn choose_disk<T>(
+        &self,
+        dataset: DatasetName,
+        take: impl Fn(&Arc<Disk>) -> Result<T>,
+    ) -> Result<T> {
+        let state = self.shared.read();
         let mut last_choice = self.shared.last_choice.lock().unwrap();
         let last = last_choice.get(&dataset).copied();
         let offering = || state.offering(&dataset).map(|(disk, _)| disk);
         let later = offering().filter(|disk| Some(disk.spec.id()) > last);
-        let choice = later.chain(offering()).next();
-        let lease = choice
-            .ok_or(ErrorKind::NotOffered)
-            .and_then(|disk| Lease::take(disk, origin));
-        let lease = lease.map_err(|kind| {
-            kind.error(format!("lease a disk for {dataset}"))
-        })?;
-        last_choice.insert(dataset, lease.disk_id());
-        Ok(lease)
+        let mut refusal = None;
+        for disk in later.chain(offering()) {
+            match take(disk) {
+                Ok(taken) => {
+                    last_choice.insert(dataset.clone(), disk.spec.id());
+                    return Ok(taken);
+                }
+                Err(error) => refusal = Some(error),
+            }
+        }
+        let action = || format!("choose a disk for {dataset}");
+        Err(refusal.unwrap_or_else(|| ErrorKind::NotOffered.error(action())))
     }
 
     /// Leases each managed disk that offers `dataset`, in order of id, and only
@@ -169,7 +182,8 @@ impl Consumer {
     /// # Errors
     ///
     /// [`ErrorKind::UnmanagedDisk`] for any pool that is not managed, known or
-    /// not, and [`ErrorKind::NotADisk`] outside the pools.
+    /// not, and [`ErrorKind::NotADisk`] outside the pools. It also fails if the
+    /// mount table cannot be read.
     pub async fn locate(
         &self,
         absolute: impl AsRef<Utf8Path>,
@@ -203,66 +217,6 @@ pub(super) fn locate_on(
     place.location(disk.spec.id(), &disk.gate)
 }
 
-/// Claims.
-impl Consumer {
-    /// Claims a path without a lease. Its dataset need not be offered yet.
-    ///
-    /// # Errors
-    ///
-    /// If the claim is new, and its dataset is withdrawn or its disk is not
-    /// managed. On one that is releasing, a holder can still
-    /// [claim through its lease](crate::LeasedPath::prepare_claim).
-    #[track_caller]
-    pub fn prepare_claim(
-        &self,
-        key: impl AsRef<str>,
-        location: &Location,
-    ) -> Result<PendingClaim> {
-        Ok(self.prepare_volume_claim(key, location)?.with_path())
-    }
-
-    /// Like [`prepare_claim`](Self::prepare_claim), for a zvol or a dataset delegated to a
-    /// zone.
-    ///
-    /// # Errors
-    ///
-    /// As for `prepare_claim`.
-    #[track_caller]
-    pub fn prepare_volume_claim(
-        &self,
-        key: impl AsRef<str>,
-        volume: &Location,
-    ) -> Result<PendingClaim<Pathless>> {
-        let (disk, origin) =
-            (self.shared.read().claimable(volume)?, self.origin());
-        PendingClaim::take(&disk, Voucher::None, origin, key.as_ref(), volume)
-    }
-
-    /// A handle to each of this consumer's claims, on every disk.
-    pub fn claims(&self) -> Vec<Claim<Pathless>> {
-        self.find_claims(None)
-    }
-
-    /// Retracts this consumer's claims under `key` that have a part on `disk`,
-    /// and says whether there was one.
-    pub fn retract(&self, disk: DiskId, key: impl AsRef<str>) -> bool {
-        let mut claims = self.find_claims(Some(key.as_ref()));
-        claims.retain(|claim| claim.has_part_on(disk));
-        let found = !claims.is_empty();
-        claims.into_iter().for_each(Claim::retract);
-        found
-    }
-
-    fn find_claims(&self, key: Option<&str>) -> Vec<Claim<Pathless>> {
-        let state = self.shared.read();
-        let claims = state.unfinished().map(|a| &a.disk).flat_map(|disk| {
-            let standing = disk.gate.claims(&self.name, key).into_iter();
-            standing.map(|standing| Claim::listed(disk, standing))
-        });
-        claims.collect()
-    }
-}
-
 impl State {
     fn managed(&self, disk: DiskRef) -> Option<&Arc<Disk>> {
         let found = match disk {
@@ -270,21 +224,6 @@ impl State {
             _ => self.managed.values().find(|(open, _)| disk.names(&open.spec)),
         };
         found.map(|(disk, _)| disk)
-    }
-
-    /// The disk to claim `location` on: its pool's earliest adoption that is not
-    /// over. A claim on a later one would not delay that one's proof.
-    pub(super) fn claimable(&self, location: &Location) -> Result<Arc<Disk>> {
-        let mut disks = self.unfinished().map(|a| &a.disk);
-        let kind = match disks.find(|disk| disk.spec.pool() == location.pool())
-        {
-            Some(disk) if location.is_on(&disk.spec) => return Ok(disk.clone()),
-            _ if self.managed.contains_key(&location.disk()) => {
-                ErrorKind::WrongDisk
-            }
-            _ => self.refusal(location.disk().into()),
-        };
-        Err(kind.error_at("claim", location))
     }
 }
 

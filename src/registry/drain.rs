@@ -4,7 +4,10 @@
 //! and after the proof was asked for, if only by a wait that has just been
 //! cancelled (invariant 10).
 
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
+
+use tokio::sync::{Mutex, Notify};
 
 use crate::audit::Findings;
 use crate::names::{DatasetName, DiskId, PoolName};
@@ -25,6 +28,12 @@ pub(super) struct Target {
     /// `None` for the whole disk.
     pub(super) dataset: Option<DatasetName>,
     pub(super) serial: u64,
+    /// Wakes the waits for this drain, and no others, when one of its scans ends
+    /// or it is removed.
+    pub(super) changed: Arc<Notify>,
+    /// Held while the pool is exported, so that a retry waits for an export that
+    /// has hung, and does not start another.
+    pub(super) exporting: Arc<Mutex<()>>,
 }
 
 pub(super) struct Drain {
@@ -32,9 +41,9 @@ pub(super) struct Drain {
     pub(super) started: Instant,
     pub(super) since: SystemTime,
     pub(super) proofs: usize,
-    /// False for a withdrawal that only `destroy_dataset` asked for, which ends
-    /// once it has no proofs and no destroyers.
-    pub(super) lasting: bool,
+    /// Whether `withdraw_dataset` asked for this. A withdrawal that only
+    /// `destroy_dataset` asked for ends once it has no proofs and no destroyers.
+    pub(super) is_explicit: bool,
     /// How many calls of `destroy_dataset` are under way.
     pub(super) destroyers: usize,
     /// Scans are numbered from 1, and run one at a time.
@@ -65,7 +74,7 @@ struct Scanned {
 impl Drain {
     pub(super) fn new(target: Target) -> Self {
         Self {
-            lasting: target.dataset.is_none(),
+            is_explicit: false,
             target,
             started: Instant::now(),
             since: SystemTime::now(),

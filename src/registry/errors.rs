@@ -51,7 +51,8 @@ pub enum IntentError {
 /// # let sled = TestSled::new(1).await;
 /// # let (registry, id) = (sled.registry(), sled.disk_ids()[0]);
 /// sled.expunge(id).await;
-/// assert_eq!(registry.import(sled.spec(id)).unwrap_err(), FactError::NotWanted(id));
+/// let import = registry.import(sled.spec(id), async || std::io::Result::Ok(()));
+/// assert_eq!(import.await.unwrap_err(), FactError::NotWanted(id));
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -79,6 +80,10 @@ pub enum FactError {
     /// The current intent does not want the disk that would be imported.
     #[error("disk {0} is not wanted")]
     NotWanted(DiskId),
+    /// An import of this disk, which has the same id, pool or hardware as the
+    /// one given, has not ended.
+    #[error("disk {0} is still being imported")]
+    Importing(DiskId),
     /// A proof for this disk, which has the same id, pool or hardware as the
     /// one that would be imported, has not been dropped.
     #[error("disk {0} is being torn down")]
@@ -89,6 +94,13 @@ pub enum FactError {
     /// A [`Withdrawn`](crate::Withdrawn) for the dataset has not been dropped.
     #[error("cannot offer {0} while a proof of its withdrawal is held")]
     ProofHeld(DatasetName),
+    /// A first offer could not read the mount table, for this reason.
+    #[error("cannot offer a dataset: {0}")]
+    MountTable(String),
+    /// The tokio runtime shut down under the owner's closure. If that had
+    /// started, its disk stays held, since its work may be running on.
+    #[error("the runtime has shut down")]
+    RuntimeEnded,
 }
 
 /// Why a [`Release`](crate::Release) or [`Withdrawal`](crate::Withdrawal) gave
@@ -111,6 +123,10 @@ pub enum ReleaseError {
     /// The deadline passed. Waiting again is fine.
     #[error("still in use:\n{0}")]
     TimedOut(Blockers),
+    /// A claim covers the dataset to destroy. Its holder has not been asked to
+    /// let go, so waiting is of no use.
+    #[error("it is claimed:\n{0}")]
+    Claimed(Blockers),
     /// The disk's id, pool or hardware is back in use, or the dataset is no
     /// longer withdrawn.
     #[error("it has been put back into use")]
@@ -118,10 +134,11 @@ pub enum ReleaseError {
     /// The registry has dropped its record, to make room for newer ones.
     #[error("its record has been dropped")]
     Forgotten,
-    /// The dataset to destroy could not be withdrawn.
+    /// The dataset to destroy is on no adopted disk, or the runtime has ended.
     #[error(transparent)]
     Refused(#[from] FactError),
-    /// The export succeeded by its own account, and the mount table disagrees.
+    /// The pool was said to be exported, and the mount table disagrees. Ask its
+    /// release for another proof, and export it again.
     #[error("{0} is still mounted")]
     StillMounted(PoolName),
     /// The export could not be confirmed, for this reason.

@@ -1,16 +1,17 @@
-//! Facts: what the owner has found and done, ordered by when it says so.
+//! Facts about disks: what the owner has found and done, in the order in which
+//! it says so, and what the library has seen for itself.
+
+use std::collections::BTreeSet;
 
 use slog::o;
 
+use super::FactError;
 use super::adoption::Adoption;
 use super::drain::Target;
 use super::lifecycle::{Departure, Event, Lifecycle, Presence};
-use super::shared::Effect;
-use super::state::State;
-use super::{FactError, ReleaseCause};
-use crate::names::{DatasetName, DiskId, DiskSpec, Generation, PoolName};
+use super::state::{Effect, State};
+use crate::names::{DiskId, DiskSpec, Generation, PoolName, ReleaseCause};
 
-/// Disks.
 impl State {
     pub(super) fn adopt(&mut self, spec: DiskSpec) -> Result<(), FactError> {
         self.refuse_conflict(&spec)?;
@@ -38,9 +39,14 @@ impl State {
             self.overlapping(&spec).find(|a| a.has_proofs())
         {
             return Err(FactError::BeingTornDown(old.spec().id()));
+        } else if let Some(old) =
+            self.overlapping(&spec).find(|a| a.is_importing)
+        {
+            // Otherwise each pass would add another `zpool` to one that has hung.
+            return Err(FactError::Importing(old.spec().id()));
         }
         let number = self.adoption_for(spec);
-        self.adoption(number).imports += 1;
+        self.adoption(number).is_importing = true;
         self.apply(number, Event::ImportBegan);
         Ok(number)
     }
@@ -48,7 +54,7 @@ impl State {
     pub(super) fn end_import(&mut self, number: u64, outcome: Event) {
         let was_imported = matches!(outcome, Event::Adopted);
         let adoption = self.adoption(number);
-        adoption.imports -= 1;
+        adoption.is_importing = false;
         let spec = adoption.spec().clone();
         self.apply_and_log_failure(number, outcome);
         // It may have been removed meanwhile, and be wanted anew. Should that
@@ -82,7 +88,7 @@ impl State {
         // An earlier adoption that is still draining is on the same device.
         let adoption = &self.adoptions[&number];
         let earlier =
-            self.rivals(adoption).filter(|a| a.spec() == adoption.spec());
+            self.predecessors(adoption).filter(|a| a.spec() == adoption.spec());
         for earlier in Vec::from_iter(earlier.map(|a| a.number)) {
             self.apply(earlier, event.clone());
         }
@@ -104,7 +110,7 @@ impl State {
         self.apply(number, event);
     }
 
-    /// None of the pool's adoptions can have holders: it had no rival when the
+    /// None of the pool's adoptions can have holders: it had no predecessor when the
     /// caller's proof was given, and the proof has barred any since.
     pub(super) fn record_export(&mut self, pool: PoolName) {
         let same_pool =
@@ -112,6 +118,32 @@ impl State {
         for number in Vec::from_iter(same_pool.map(|a| a.number)) {
             self.apply(number, Event::Exported);
         }
+    }
+
+    /// The exported adoptions whose pools are among `mounted`, and have had no
+    /// adoption since.
+    pub(super) fn wrongly_exported(
+        &self,
+        mut mounted: BTreeSet<PoolName>,
+    ) -> Vec<u64> {
+        let newest_first = self.adoptions.values().rev();
+        let latest = newest_first.filter(|a| mounted.remove(&a.spec().pool()));
+        let exported =
+            latest.filter(|a| a.is_exported() && a.release().is_some());
+        exported.map(|adoption| adoption.number).collect()
+    }
+
+    /// Shows a disk that was let go as releasing again, since its pool has been
+    /// found in use. The old adoption stays over, and its release waits for the
+    /// new one, whose number this gives.
+    pub(super) fn release_again(&mut self, old: u64) -> u64 {
+        let old = &self.adoptions[&old];
+        let copy = (old.lifecycle.clone(), old.last_wanted);
+        let number = self.add_adoption(old.spec().clone());
+        let new = self.adoption(number);
+        (new.lifecycle, new.last_wanted) = copy;
+        self.apply(number, Event::FoundInUse);
+        number
     }
 
     /// Fences what a drain waits for.
@@ -126,7 +158,7 @@ impl State {
             let note = Effect::Info(self.log_for(target), "fence");
             return self.effects.extend([Effect::Revoke(files), note]);
         }
-        let fenced = self.rivals(adoption).chain([adoption]);
+        let fenced = self.predecessors(adoption).chain([adoption]);
         for number in Vec::from_iter(fenced.map(|a| a.number)) {
             self.apply(number, Event::Fenced);
         }
@@ -170,7 +202,7 @@ impl State {
                 )
             ) && old.spec() == spec
                 && old.awaits_export()
-                && self.rivals(old).next().is_none()
+                && self.predecessors(old).next().is_none()
         })
     }
 
@@ -194,106 +226,5 @@ impl State {
             }),
             None => Ok(()),
         }
-    }
-}
-
-/// Datasets.
-impl State {
-    pub(super) fn offer(
-        &mut self,
-        id: DiskId,
-        name: DatasetName,
-    ) -> Result<(), FactError> {
-        let adoption = self.adoption(self.latest_adoption(id)?);
-        let (disk, key) = (adoption.disk.clone(), Some(name.clone()));
-        let mut withdrawn = adoption.drains.keys().flatten();
-        if let Some(outer) =
-            withdrawn.find(|w| **w != name && name.is_within(w))
-        {
-            return Err(FactError::ParentWithdrawn(outer.clone()));
-        } else if adoption.drains.get(&key).is_some_and(|d| d.proofs > 0) {
-            return Err(FactError::ProofHeld(name));
-        }
-        if !disk.gate.offers(&name) {
-            adoption.drains.remove(&key);
-            // Something is newly mounted.
-            let affected = adoption.drains.iter_mut().filter(|(other, _)| {
-                other.as_ref().is_none_or(|other| other.is_within(&name))
-            });
-            affected.for_each(|(_, drain)| drain.reaudit());
-            let log = disk.log.new(o!("dataset" => name.to_string()));
-            self.effects.push(Effect::Info(log, "dataset is offered"));
-            disk.gate.offer(name.clone());
-        }
-        self.effects.push(Effect::NoteMount(disk.root(name)));
-        Ok(())
-    }
-
-    /// A withdrawal that is not `lasting` leaves the offers as they are, and
-    /// ends when its caller does, at `end_destroy`.
-    pub(super) fn withdraw(
-        &mut self,
-        id: DiskId,
-        name: DatasetName,
-        lasting: bool,
-    ) -> Result<Target, FactError> {
-        let (number, key) = (self.latest_adoption(id)?, Some(name.clone()));
-        let gate = self.adoptions[&number].disk.gate.clone();
-        if !self.adoptions[&number].drains.contains_key(&key) {
-            gate.withdraw(&name);
-            let target = self.add_drain(number, key.clone());
-            let log = self.log_for(&target);
-            self.effects.push(Effect::Info(log, "dataset is draining"));
-        }
-        let drains = &mut self.adoption(number).drains;
-        if lasting {
-            gate.forget_offers(&name);
-        } else if let Some(release) = drains.get_mut(&None) {
-            release.reaudit();
-        }
-        let drain = drains.get_mut(&key).expect("it was just found or added");
-        drain.forget_spare();
-        drain.lasting |= lasting;
-        drain.destroyers += usize::from(!lasting);
-        Ok(drain.target.clone())
-    }
-
-    pub(super) fn end_destroy(&mut self, target: &Target, destroyed: bool) {
-        let Some(drain) = self.drain_mut(target) else { return };
-        drain.destroyers -= 1;
-        let adoption = self.adoption(target.adoption);
-        if destroyed && let Some(outer) = &target.dataset {
-            adoption.disk.gate.forget_offers(outer);
-            for (name, drain) in &mut adoption.drains {
-                drain.lasting &=
-                    !name.as_ref().is_some_and(|n| n.is_within(outer));
-            }
-        }
-        self.forget_idle_withdrawals(target.adoption);
-    }
-
-    pub(super) fn drop_proof(&mut self, target: &Target) {
-        self.drain_mut(target).expect("a proof keeps its drain").proofs -= 1;
-        self.forget_idle_withdrawals(target.adoption);
-    }
-
-    fn forget_idle_withdrawals(&mut self, number: u64) {
-        let Adoption { disk, drains, .. } = self.adoption(number);
-        let idle = drains.extract_if(.., |_, drain| {
-            !drain.lasting && drain.destroyers + drain.proofs == 0
-        });
-        let notes = idle.filter_map(|(name, _)| name).map(|name| {
-            disk.gate.forget_withdrawal(&name);
-            let log = disk.log.new(o!("dataset" => name.to_string()));
-            Effect::Info(log, "withdrawal has ended")
-        });
-        let notes: Vec<_> = notes.collect();
-        self.effects.extend(notes);
-    }
-
-    /// The number of the adoption that a fact about a dataset applies to.
-    pub(super) fn latest_adoption(&self, id: DiskId) -> Result<u64, FactError> {
-        let latest = self.newest_first(id).find(|a| !a.is_over());
-        Ok(latest.ok_or(FactError::NotAdopted(id))?.number)
     }
 }

@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 
 use slog::o;
 
+use super::IntentError;
 use super::adoption::Adoption;
 use super::drain::Target;
 use super::lifecycle::Event;
-use super::shared::Effect;
-use super::state::State;
-use super::{IntentError, ReleaseCause};
-use crate::names::{DiskId, DiskSpec, Generation};
+use super::state::{Effect, State};
+use crate::names::{DiskId, DiskSpec, Generation, ReleaseCause};
 
 const MAX_DISKS: usize = 1024;
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::audit::{AuditReport, Unanswered};
 use crate::count::Holder;
-use crate::names::{DatasetName, DiskId, Generation, PoolName};
+use crate::names::{DatasetName, DiskId, Generation, PoolName, ReleaseCause};
 
 /// One consistent view of every disk. It displays as a table for operators.
 ///
@@ -91,7 +91,7 @@ pub enum Removal {
     Wanted,
     /// It has not been let go.
     Releasing,
-    /// It will not be, unless its device comes back or the sled reboots.
+    /// It is dead, and has missed its deadline. See [`DiskState::Stuck`].
     Stuck,
     /// It has been let go.
     Relinquished,
@@ -172,9 +172,10 @@ pub enum DiskState {
         /// Whether the owner has fenced it.
         fenced: bool,
     },
-    /// Lost or failed, and fenced over two seconds ago. All that holds it is
-    /// system calls, which will return only if the device does: the library's,
-    /// or those that a command, closure or process hangs in. It gives no proof.
+    /// Lost or failed, fenced over [`stuck_after`](crate::RegistryConfig::stuck_after)
+    /// ago, and still held, though not by a claim. What holds it has probably
+    /// hung on the dead device. This is not a proof, and the disk is
+    /// relinquished as usual if its holders do end.
     Stuck {
         /// Why its release was first requested.
         cause: ReleaseCause,
@@ -190,44 +191,13 @@ pub enum DiskState {
         /// What the audit could see.
         audit: AuditReport,
     },
-    /// Let go, and its pool is exported.
+    /// Let go, and the mount table listed none of its pool when last read.
     Exported {
         /// Why its release was first requested.
         cause: ReleaseCause,
         /// When it was exported.
         since: SystemTime,
     },
-}
-
-/// Why a disk's release was requested.
-///
-/// ```
-/// # use disk_lease::{ReleaseCause, testing::TestSled};
-/// # #[tokio::main] async fn main() -> std::io::Result<()> {
-/// # let sled = TestSled::new(1).await;
-/// # let (registry, id) = (sled.registry(), sled.disk_ids()[0]);
-/// assert_eq!(registry.lose(id)?.cause(), ReleaseCause::Lost);
-/// # Ok(()) }
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "kind", rename_all = "snake_case")]
-#[non_exhaustive]
-#[schemars(description = "Why a disk's release was requested.")]
-pub enum ReleaseCause {
-    /// The control plane wanted it, and then did not.
-    Expunged {
-        /// The first intent seen without it.
-        generation: Generation,
-    },
-    /// It was found on the sled, and no intent since has wanted it.
-    Unwanted {
-        /// The first intent that it was judged against.
-        generation: Generation,
-    },
-    /// The hardware went away.
-    Lost,
-    /// It is present, and the owner could not manage it.
-    Failed,
 }
 
 /// Something other than a holder that a disk or dataset waits for.

@@ -8,12 +8,13 @@ use tokio::sync::Notify;
 
 use super::Consumer;
 use super::consumer::locate_on;
-use crate::chain::{Dataset, Lease, LeasedPath, ManagedDisk, Signal, first_of};
+use crate::chain::{Dataset, Lease, LeasedPath, ManagedDisk};
 use crate::count::Origin;
 use crate::io::Disk;
 use crate::names::{
-    DatasetName, DiskRef, ErrorKind, Location, PoolName, Result,
+    DatasetName, DiskRef, ErrorKind, Location, PoolName, ReleaseRequest, Result,
 };
+use crate::tasks::{Signal, first_of, run_until};
 
 /// The leases of one job that spans disks, from [`Consumer::leases`].
 ///
@@ -47,11 +48,18 @@ struct Node {
     next: Link,
 }
 
-impl Leases {
-    pub(super) fn new(consumer: Consumer) -> Self {
-        Self { consumer, first: Link::new(), added: Notify::new() }
+impl Consumer {
+    /// One value for a job that spans disks. It starts with no lease.
+    pub fn leases(&self) -> Leases {
+        Leases {
+            consumer: self.clone(),
+            first: Link::new(),
+            added: Notify::new(),
+        }
     }
+}
 
+impl Leases {
     /// A disk, given by its id or its pool.
     ///
     /// # Errors
@@ -72,15 +80,21 @@ impl Leases {
         self.disk(location.disk())?.path(location)
     }
 
-    /// The dataset on each disk that offers it and is managed or held already,
-    /// in order of id. For slow work, prefer [`Consumer::lease_each`].
+    /// The dataset on each managed disk that offers it, in order of id. For slow
+    /// work, prefer [`Consumer::lease_each`].
+    ///
+    /// A disk that is leaving is left out even if it is held, so that none is
+    /// chosen as a destination. Read from one by name, through
+    /// [`disk`](Self::disk).
     #[track_caller]
     pub fn datasets(&self, name: DatasetName) -> Vec<Dataset<'_>> {
         for disk in self.consumer.offering(&name) {
             // One that has just left is skipped.
             _ = self.disk(disk.spec.id());
         }
-        let held = self.iter().filter(|lease| lease.disk.gate.offers(&name));
+        let held = self.iter().filter(|lease| {
+            !lease.is_release_requested() && lease.disk.gate.offers(&name)
+        });
         let datasets = held.filter_map(|l| l.disk().dataset(name.clone()).ok());
         let mut datasets: Vec<_> = datasets.collect();
         datasets.sort_by_key(|dataset| dataset.disk().id());
@@ -149,18 +163,32 @@ impl Leases {
     /// leased meanwhile.
     ///
     /// Cancel-safe.
-    pub async fn release_requested(&self) {
+    pub async fn release_requested(&self) -> ReleaseRequest {
         loop {
-            let mut signals: Vec<Signal<'_>> =
-                vec![Box::pin(self.added.notified())];
-            if self.is_release_requested() {
-                return;
+            let added = self.added.notified();
+            let requests = self.iter().map(|lease| {
+                Box::pin(lease.release_requested()) as Signal<'_, _>
+            });
+            if let Err(request) =
+                run_until(first_of(requests.collect()), added).await
+            {
+                return request;
             }
-            for lease in self.iter() {
-                signals.push(Box::pin(lease.release_requested()));
-            }
-            first_of(signals).await;
         }
+    }
+
+    /// Like [`Lease::run_until_release_requested`], for any of the disks,
+    /// including those that `work` leases.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Releasing`], if `work` did not finish first.
+    pub async fn run_until_release_requested<T>(
+        &self,
+        work: impl Future<Output = T>,
+    ) -> Result<T> {
+        let outcome = run_until(self.release_requested(), work).await;
+        outcome.map_err(ReleaseRequest::interrupted)
     }
 
     /// Lets go of every disk, as dropping does. See [`Lease::release`].

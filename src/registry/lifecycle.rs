@@ -13,8 +13,8 @@
 
 use std::time::SystemTime;
 
-use super::ReleaseCause;
 use crate::audit::AuditReport;
+use crate::names::ReleaseCause;
 
 #[derive(Clone)]
 pub(super) enum Lifecycle {
@@ -55,7 +55,7 @@ pub(super) enum Presence {
 pub(super) enum Fence {
     None,
     Recent,
-    /// Long enough ago for a live disk to have closed its files.
+    /// Over `stuck_after` ago.
     Overdue,
 }
 
@@ -72,8 +72,9 @@ pub(super) enum Event {
     Cleared,
     /// Nothing holds it, and the audit has passed.
     Drained(AuditReport),
-    /// A later audit found a process. A relinquished adoption stays so, and this
-    /// is applied to a new one that starts as its copy.
+    /// A later audit found a process, or the mount table lists a pool that was
+    /// exported. The adoption that is over stays so, and this is applied to a
+    /// new one that starts as its copy.
     FoundInUse,
     Exported,
 }
@@ -85,6 +86,8 @@ pub(super) enum Step {
     Reaudit,
     Open,
     Close(ReleaseCause),
+    /// The disk was leaving already, and its holders are told the new reason.
+    AskAgain(ReleaseCause),
     Fence,
     Retire,
 }
@@ -117,8 +120,13 @@ impl Lifecycle {
                 depart(ReleaseCause::Failed, false, Presence::Failed(why))
             }
 
-            (Releasing(old) | Returning(old), Event::Removed(_)) => {
-                (Releasing(Departure { removed: true, ..old }), Step::Nothing)
+            (Releasing(old) | Returning(old), Event::Removed(cause)) => {
+                let step = if old.removed {
+                    Step::Nothing
+                } else {
+                    Step::AskAgain(cause)
+                };
+                (Releasing(Departure { removed: true, ..old }), step)
             }
             (Releasing(old) | Returning(old), Event::Lost) => {
                 old.with_pool(Presence::Lost, Releasing)
@@ -155,7 +163,7 @@ impl Lifecycle {
                 let new = Departure { removed: true, ..old };
                 (Relinquished(new, at, audit), Step::Nothing)
             }
-            (Relinquished(old, ..), Event::FoundInUse) => {
+            (Relinquished(old, ..) | Exported(old, _), Event::FoundInUse) => {
                 let (step, fence) = (Step::Close(old.cause), Fence::None);
                 (Releasing(Departure { fence, ..old }), step)
             }

@@ -1,12 +1,14 @@
 //! The owner's side: intent and facts go in, and proofs and inventory come out.
 //!
-//! Start at `lifecycle`. `intent` and `facts` feed it events, `state` applies
-//! them, `scans` decides when there is a proof, and `status` is the view. All
-//! of those run under the one lock in `shared`. The rest are public handles.
+//! Start at `lifecycle`. `intent`, `facts` and `offers` feed it events, `state`
+//! applies them, `scans` decides when there is a proof, and `status` is the view.
+//! All of those run under the one lock in `shared`. The rest are public handles.
 
 mod adoption;
+mod claims;
 mod config;
 mod consumer;
+mod datasets;
 mod drain;
 mod errors;
 mod facts;
@@ -15,6 +17,8 @@ mod intent;
 mod inventory;
 mod leases;
 mod lifecycle;
+mod log;
+mod offers;
 mod owner;
 mod proof;
 mod recovery;
@@ -33,10 +37,8 @@ mod withdrawal;
 pub use config::RegistryConfig;
 pub use consumer::Consumer;
 pub use errors::{FactError, IntentError, ReleaseError};
-pub use import::Import;
 pub use inventory::{
-    Blockers, DiskState, DiskStatus, Inventory, ReleaseCause, Removal, Wait,
-    WithdrawalStatus,
+    Blockers, DiskState, DiskStatus, Inventory, Removal, Wait, WithdrawalStatus,
 };
 pub use leases::Leases;
 pub use owner::Registry;

@@ -1,26 +1,24 @@
 //! The registry's public face.
 
 use std::sync::Arc;
-use std::time::Duration;
 use std::{fmt, io};
 
-use slog::{Logger, o};
+use slog::Logger;
 
 use super::drain::Target;
 use super::intent::Intent;
 use super::lifecycle::Event;
+use super::log::library_log;
 use super::proof::Handle;
 use super::shared::Shared;
 use super::state::State;
-use super::withdrawal::Destroying;
 use super::{
-    Consumer, DiskStatus, FactError, Import, IntentError, Inventory,
-    InventoryWatch, Recovery, RegistryConfig, Release, ReleaseError,
-    Withdrawal, Withdrawn,
+    Consumer, DiskStatus, FactError, IntentError, Inventory, InventoryWatch,
+    Recovery, RegistryConfig, Release,
 };
-use crate::chain::first_of;
 use crate::mounts::Mounts;
-use crate::names::{DatasetName, DiskId, DiskSpec, Generation};
+use crate::names::{DiskId, DiskSpec, Generation};
+use crate::tasks::run_until;
 use crate::threads::timer;
 
 /// The record of which disks may be used, and who is using them.
@@ -36,6 +34,7 @@ use crate::threads::timer;
 ///     RegistryConfig,
 /// };
 /// # use uuid::Uuid;
+/// # async fn zpool_import() -> std::io::Result<()> { Ok(()) }
 /// # #[tokio::main] async fn main() -> std::io::Result<()> {
 /// # let log = slog::Logger::root(slog::Discard, slog::o!());
 /// # let (id, pool) = (DiskId(Uuid::new_v4()), Uuid::new_v4());
@@ -44,9 +43,9 @@ use crate::threads::timer;
 /// let disk = DiskSpec::u2(id, pool, identity);
 ///
 /// registry.use_only_these_disks(Generation(1), [disk.clone()])?;
-/// let import = registry.import(disk)?; // Then `zpool import`.
-/// import.adopted();
-/// registry.offer_dataset(id, DatasetName::DEBUG)?;
+/// registry.import(disk, async || zpool_import().await).await??;
+/// # #[cfg(not(target_os = "macos"))]
+/// registry.offer_dataset(id, DatasetName::DEBUG).await?;
 /// recovery.finish();
 ///
 /// for release in registry.use_only_these_disks(Generation(2), [])? {
@@ -56,7 +55,7 @@ use crate::threads::timer;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Registry(Arc<Shared>);
+pub struct Registry(pub(super) Arc<Shared>);
 
 impl Registry {
     /// A registry with no disks, which gives no proof until its [`Recovery`] is
@@ -84,8 +83,7 @@ impl Registry {
         mounts: Arc<Mounts>,
     ) -> io::Result<(Self, Recovery)> {
         timer::start()?;
-        let log = log.new(o!("component" => "disk-lease"));
-        let shared = Shared::new(log, config, mounts);
+        let shared = Shared::new(library_log(log), config, mounts);
         Ok((Self(shared.clone()), Recovery(shared)))
     }
 
@@ -109,7 +107,7 @@ impl Registry {
     /// # Errors
     ///
     /// For an older generation, the current one with other disks, or a list
-    /// that cannot be read by id.
+    /// with duplicate ids, a disk that is not a U.2, or more than 1,024 disks.
     pub fn use_only_these_disks(
         &self,
         generation: Generation,
@@ -134,20 +132,6 @@ impl Registry {
     ) -> Result<(), IntentError> {
         let intent = Intent::new(generation, disks)?;
         self.0.read().check_intent(&intent)
-    }
-
-    /// Says that the owner is about to import or create a disk's pool, and
-    /// holds off any proof until it says how that ended. It is also the retry
-    /// for a disk that failed or was lost.
-    ///
-    /// # Errors
-    ///
-    /// If the disk is not wanted, conflicts with one in use, or has a proof
-    /// outstanding. Leave the pool alone then.
-    pub fn import(&self, disk: DiskSpec) -> Result<Import, FactError> {
-        let id = disk.id();
-        let adoption = self.0.update(|state| state.begin_import(disk))?;
-        Ok(Import::new(&self.0, id, adoption))
     }
 
     /// Says that a disk's pool was found already imported. Repeating it is
@@ -193,100 +177,12 @@ impl Registry {
         self.lose_or_fail(disk, Event::Failed(reason.to_string()))
     }
 
-    /// Says that a dataset is mounted and may be used, with those nested in it.
-    ///
-    /// Repeating it is harmless. It undoes a withdrawal of the same dataset.
-    ///
-    /// # Errors
-    ///
-    /// If the disk is not adopted, an enclosing dataset is withdrawn, or a
-    /// proof of this one's withdrawal is held.
-    pub fn offer_dataset(
-        &self,
-        disk: DiskId,
-        dataset: DatasetName,
-    ) -> Result<(), FactError> {
-        self.0.update(|state| state.offer(disk, dataset))
-    }
-
-    /// Refuses new work on a dataset and those nested in it, until it is
-    /// offered again or [destroyed](Self::destroy_dataset), and asks
-    /// its users to let go. Files already open keep working.
-    ///
-    /// The dataset need not have been offered. Repeating it is harmless.
-    ///
-    /// # Errors
-    ///
-    /// If the disk is not adopted.
-    pub fn withdraw_dataset(
-        &self,
-        disk: DiskId,
-        dataset: DatasetName,
-    ) -> Result<Withdrawal, FactError> {
-        self.withdraw(disk, dataset, true)
-    }
-
-    /// Withdraws a dataset, waits up to `timeout` for its users to let go, and
-    /// hands the proof to `destroy`.
-    ///
-    /// If that succeeds, the name and those nested in it are as if never
-    /// offered or withdrawn. After an error or cancellation they are as they
-    /// were before the call. The disk is not relinquished meanwhile.
-    ///
-    /// Cancelling this does not stop a `zfs` that `destroy` has started, and the
-    /// dataset takes new work at once. Where the caller may be cancelled, as an
-    /// HTTP handler may, run this in a task.
-    ///
-    /// ```
-    /// # use disk_lease::{DatasetName, Withdrawn, testing::TestSled};
-    /// # use std::time::Duration;
-    /// # #[tokio::main] async fn main() -> std::io::Result<()> {
-    /// # let sled = TestSled::new(1).await;
-    /// # let (registry, id) = (sled.registry(), sled.disk_ids()[0]);
-    /// # let zfs_destroy = async |_: String| std::io::Result::Ok(());
-    /// let bundle = DatasetName::DEBUG.child("bundle-1")?;
-    /// let destroy = async |proof: &Withdrawn| zfs_destroy(proof.zfs_name()).await;
-    /// registry.destroy_dataset(id, bundle, Duration::from_secs(5), destroy).await??;
-    /// # Ok(()) }
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// The outer one says why there was no proof. The inner one is `destroy`'s.
-    pub async fn destroy_dataset<T, E>(
-        &self,
-        disk: DiskId,
-        dataset: DatasetName,
-        timeout: Duration,
-        destroy: impl AsyncFnOnce(&Withdrawn) -> Result<T, E>,
-    ) -> Result<Result<T, E>, ReleaseError> {
-        let withdrawal = self.withdraw(disk, dataset, false)?;
-        let mut call = Destroying { withdrawal, destroyed: false };
-        let proof = call.withdrawal.withdrawn_within(timeout).await?;
-        let result = destroy(&proof).await;
-        call.destroyed = result.is_ok();
-        Ok(result)
-    }
-
     /// The disk's latest release, unless it has none or is managed again.
     #[must_use = "this finds a release, and does not start one"]
     pub fn release(&self, disk: DiskId) -> Option<Release> {
         let state = self.0.read();
         let drain = state.newest_first(disk).find_map(|a| a.release())?;
         Some(self.release_of(&state, drain.target.clone()))
-    }
-
-    /// The dataset's withdrawal, if it is withdrawn.
-    #[must_use = "this finds a withdrawal, and does not start one"]
-    pub fn withdrawal(
-        &self,
-        disk: DiskId,
-        dataset: &DatasetName,
-    ) -> Option<Withdrawal> {
-        let state = self.0.read();
-        let adoption = &state.adoptions[&state.latest_adoption(disk).ok()?];
-        let drain = adoption.drains.get(&Some(dataset.clone()))?;
-        Some(Withdrawal(Handle::new(&self.0, drain.target.clone())))
     }
 
     /// The state and holders of every disk.
@@ -321,8 +217,7 @@ impl Registry {
             // All of them start before any is awaited.
             for (number, flush) in Vec::from_iter(flushes) {
                 // A failed write goes to its file's holder, and to the log.
-                let flush = Box::pin(async { _ = flush.await });
-                first_of(vec![flush, Box::pin(self.until_stuck(number))]).await;
+                _ = run_until(flush, self.until_stuck(number)).await;
             }
         }
     }
@@ -352,16 +247,6 @@ impl Registry {
         let departure = state.adoptions[&target.adoption].lifecycle.departure();
         let cause = departure.expect("it has a release").cause;
         Release::new(Handle::new(&self.0, target), cause)
-    }
-
-    fn withdraw(
-        &self,
-        disk: DiskId,
-        dataset: DatasetName,
-        lasting: bool,
-    ) -> Result<Withdrawal, FactError> {
-        let target = self.0.update(|s| s.withdraw(disk, dataset, lasting))?;
-        Ok(Withdrawal(Handle::new(&self.0, target)))
     }
 }
 

@@ -10,6 +10,7 @@ use super::scans::{NoProof, Standard};
 use super::shared::Shared;
 use super::{Blockers, ReleaseError};
 use crate::audit::AuditReport;
+use crate::tasks::run_until;
 use crate::threads::ClockHold;
 
 /// How far past its deadline a wait goes for the scan that it asked for.
@@ -77,6 +78,11 @@ impl Handle {
         self.request(Standard::NoHolderNamed).run(IfBlocked::GiveUp).await
     }
 
+    pub(super) async fn read_mounts(&self) -> Result<(), ReleaseError> {
+        let table = self.shared.mounts.read_table().await;
+        table.map(drop).map_err(|e| ReleaseError::MountTable(e.to_string()))
+    }
+
     fn request(&self, standard: Standard) -> Request<'_> {
         Request { handle: self, standard, first_scan: None }
     }
@@ -89,11 +95,18 @@ impl Request<'_> {
     ) -> Result<Proof, ReleaseError> {
         let Self { handle, standard, ref mut first_scan } = *self;
         let Handle { shared, target } = handle;
-        let mut changes = shared.changed.subscribe();
+        // A proof for an exported pool needs no scan, but the pool must really
+        // be gone. If the table lists it, this read makes it releasing again.
+        if shared.read().is_exported(target) {
+            handle.read_mounts().await?;
+        }
         // A paused clock stands still until our scan ends, even while that is
         // queued behind a scan that does not hold the clock.
         let mut clock = None;
         loop {
+            // A `Notified` sees `notify_waiters` from the moment it is made.
+            let drain_changed = target.changed.notified();
+            let disks_changed = shared.disks_changed.notified();
             let outcome = shared.update_quietly(|state| {
                 match state.try_prove(target, standard, first_scan) {
                     Err(NoProof::Blocked)
@@ -113,7 +126,7 @@ impl Request<'_> {
                 Err(NoProof::Scanning) => clock.or_else(ClockHold::take),
                 Err(NoProof::Blocked) => None,
             };
-            changes.changed().await.expect("`shared` has the sender");
+            _ = run_until(drain_changed, disks_changed).await;
         }
     }
 }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use camino::Utf8Path;
 
 use super::Consumer;
-use super::consumer::locate_on;
-use super::shared::{Effect, Shared};
-use crate::chain::{Claim, Pathless, PendingClaim};
+use super::shared::Shared;
+use super::state::Effect;
+use crate::chain::{Claim, PendingClaim};
 use crate::count::Voucher;
 use crate::io::Disk;
 use crate::names::{DiskSpec, Location, Result};
@@ -39,7 +39,7 @@ pub struct Recovery(pub(super) Arc<Shared>);
 
 impl Recovery {
     /// Claims a survivor's root and volumes for `consumer`, all or none. Its
-    /// use has begun already.
+    /// use has begun already. `root` may be a zvol too.
     ///
     /// # Errors
     ///
@@ -53,27 +53,19 @@ impl Recovery {
         root: &Location,
         volumes: &[Location],
     ) -> Result<Claim> {
-        let claim = self.take(consumer, key.as_ref(), root, volumes)?;
-        Ok(claim.with_path().begin())
+        let (voucher, origin) = (Voucher::Recovery, consumer.origin());
+        let (key, disk) = (key.as_ref(), self.disk_for(root)?);
+        let mut claim =
+            PendingClaim::take(&disk, voucher, origin.clone(), key, root)?;
+        for volume in volumes {
+            let disk = self.disk_for(volume)?;
+            claim = claim.with_part(&disk, voucher, origin.clone(), volume)?;
+        }
+        Ok(claim.begin())
     }
 
-    /// Like [`claim`](Self::claim), for a survivor that has only volumes.
-    ///
-    /// # Errors
-    ///
-    /// As for `claim`.
-    #[track_caller]
-    pub fn claim_volume(
-        &self,
-        consumer: &Consumer,
-        key: impl AsRef<str>,
-        volume: &Location,
-        others: &[Location],
-    ) -> Result<Claim<Pathless>> {
-        Ok(self.take(consumer, key.as_ref(), volume, others)?.begin())
-    }
-
-    /// Like [`Consumer::locate`], on any adopted disk.
+    /// Like [`Consumer::locate`], on any adopted disk. The dataset must be
+    /// mounted, and need not be offered.
     ///
     /// # Errors
     ///
@@ -83,7 +75,9 @@ impl Recovery {
         absolute: impl AsRef<Utf8Path>,
     ) -> Result<Location> {
         let place = self.0.mounts.locate(absolute.as_ref()).await?;
-        locate_on(self.0.read().neighbour(place.pool), &place)
+        let disk = self.0.read().neighbour(place.pool);
+        let disk = disk.ok_or_else(|| place.unmanaged())?;
+        place.location_if_mounted(disk.spec.id(), &disk.gate)
     }
 
     /// Like [`Consumer::locate_dataset`], on any wanted or adopted disk.
@@ -103,29 +97,10 @@ impl Recovery {
     /// that whatever outlived the last process has been claimed or stopped.
     pub fn finish(self) {
         self.0.update(|state| {
-            state.recovered = true;
+            (state.recovered, state.affects_every_drain) = (true, true);
             let log = state.log.clone();
             state.effects.push(Effect::Info(log, "recovery is finished"));
         });
-    }
-
-    #[track_caller]
-    fn take(
-        &self,
-        consumer: &Consumer,
-        key: &str,
-        first: &Location,
-        others: &[Location],
-    ) -> Result<PendingClaim<Pathless>> {
-        let (voucher, origin) = (Voucher::Recovery, consumer.origin());
-        let disk = self.disk_for(first)?;
-        let mut claim =
-            PendingClaim::take(&disk, voucher, origin.clone(), key, first)?;
-        for other in others {
-            let disk = self.disk_for(other)?;
-            claim = claim.with_part(&disk, voucher, origin.clone(), other)?;
-        }
-        Ok(claim)
     }
 
     /// The disk to claim on. A wanted one may be missing, or not yet adopted,

@@ -1,12 +1,14 @@
 //! Waiting for a disk to be let go, the proof that it was, and its export.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::proof::{Handle, Proof};
-use super::{Blockers, ReleaseCause, ReleaseError};
+use super::{Blockers, FactError, ReleaseError};
 use crate::audit::AuditReport;
-use crate::names::{DiskId, PoolName};
+use crate::names::{DiskId, PoolName, ReleaseCause};
+use crate::tasks::{GivesSendFuture, detach, guarding};
 
 /// The release of one adoption of a disk. Dropping this changes nothing.
 ///
@@ -47,9 +49,10 @@ pub struct Release {
 /// # use disk_lease::testing::TestSled;
 /// # #[tokio::main] async fn main() -> std::io::Result<()> {
 /// # let sled = TestSled::new(1).await;
-/// # let zpool_export = async |pool| sled.pools().export(pool);
+/// # let pools = sled.pools().clone();
+/// # let zpool_export = async move |pool| pools.export(pool);
 /// let proof = sled.expunge(sled.disk_ids()[0]).await.relinquished().await?;
-/// proof.export(async |proof| zpool_export(proof.pool()).await).await??;
+/// proof.export(async move |proof| zpool_export(proof.pool()).await).await??;
 ///
 /// let inventory = sled.registry().inventory();
 /// assert_eq!(inventory.exported_through, inventory.generation);
@@ -87,13 +90,15 @@ impl Release {
     }
 
     /// Returns a proof once recovery is finished, nothing holds the disk, and a
-    /// scan that began after this call has passed. An exported pool needs none.
+    /// scan that began after this call has passed. For an exported pool, a mount
+    /// table that does not list it takes the scan's place.
     ///
     /// Cancel-safe: for a second, the next call can use a cancelled one's scan.
     ///
     /// # Errors
     ///
-    /// If the disk is back in use by then, or its record has been dropped.
+    /// If the disk is back in use by then, or its record has been dropped. Also
+    /// if it is exported, and the mount table cannot be read.
     pub async fn relinquished(&self) -> Result<Relinquished, ReleaseError> {
         let proof = self.handle.proof().await?;
         Ok(Relinquished { proof, cause: self.cause })
@@ -124,12 +129,22 @@ impl Release {
     ///
     /// Also [`ReleaseError::TimedOut`] if anything else delays the release, or
     /// the scan names a holder. `export` is then not called.
-    pub async fn export_unaudited<E>(
+    pub fn export_unaudited<E, F, Fut>(
         &self,
-        export: impl AsyncFnOnce(PoolName) -> Result<(), E>,
-    ) -> Result<Result<(), E>, ReleaseError> {
-        let proof = self.handle.unaudited().await?;
-        spend(&proof, async { export(self.pool()).await }).await
+        export: F,
+    ) -> impl Future<Output = Result<Result<(), E>, ReleaseError>>
+    + Send
+    + use<E, F, Fut>
+    where
+        E: Send + 'static,
+        F: FnOnce(PoolName) -> Fut + Send + 'static,
+        Fut: Future<Output = Result<(), E>> + Send,
+    {
+        let (handle, pool) = (self.handle.clone(), self.pool());
+        async move {
+            let proof = handle.unaudited().await?;
+            spend(handle, proof, async move { export(pool).await }).await
+        }
     }
 
     /// Cuts off the holders that have not let go, without their help.
@@ -172,44 +187,62 @@ impl Relinquished {
     /// the disk is [`Exported`](crate::DiskState::Exported). If it is already,
     /// `export` is not called.
     ///
-    /// After an error or cancellation the disk is still relinquished, and its
-    /// [`Release`] gives another proof.
+    /// `export` runs to its end as a tokio task, and keeps the proof until then.
+    /// Exporting a dead pool hangs, so put a deadline around this call, where it
+    /// stops only the waiting. A retry waits for an export that is still running.
+    /// After an error or a panic the disk is still
+    /// relinquished, and its [`Release`] gives another proof.
     ///
-    /// Exporting a dead pool hangs, so give this a deadline. If its device died
-    /// while idle, the hang stops every other pool's commands too, so have
-    /// `export` first make a write that waits, such as `zfs set` on the pool.
+    /// If the pool's device died while idle, the hang stops every other pool's
+    /// commands too, so have `export` first make a write that waits, such as
+    /// `zfs set` on the pool.
     ///
     /// # Errors
     ///
     /// The outer one says that the mount table disagrees or cannot be read. The
     /// inner one is `export`'s.
-    pub async fn export<E>(
+    pub fn export<E, F>(
         self,
-        export: impl AsyncFnOnce(&Self) -> Result<(), E>,
-    ) -> Result<Result<(), E>, ReleaseError> {
-        spend(&self.proof, async { export(&self).await }).await
+        export: F,
+    ) -> impl Future<Output = Result<Result<(), E>, ReleaseError>> + Send + use<E, F>
+    where
+        E: Send + 'static,
+        F: AsyncFnOnce(&Self) -> Result<(), E> + 'static,
+        F: for<'proof> GivesSendFuture<&'proof Self, Result<(), E>>,
+    {
+        let (handle, proof) = (self.proof.handle.clone(), Arc::new(self));
+        spend(handle, proof.clone(), async move { export(&proof).await })
     }
 }
 
 /// Runs `export` unless the pool is exported already, and records the export if
-/// the mount table agrees.
-async fn spend<E>(
-    proof: &Proof,
-    export: impl Future<Output = Result<(), E>>,
+/// the mount table agrees. `proof` is kept until then.
+async fn spend<E: Send + 'static>(
+    handle: Handle,
+    proof: impl Send + 'static,
+    export: impl Future<Output = Result<(), E>> + Send + 'static,
 ) -> Result<Result<(), E>, ReleaseError> {
-    let Handle { shared, target } = &proof.handle;
-    let is_exported = shared.read().is_exported(target);
-    if !is_exported && let Err(error) = export.await {
-        return Ok(Err(error));
-    }
-    match shared.mounts.is_pool_mounted(target.pool).await {
-        Ok(false) => {
-            shared.update(|state| state.record_export(target.pool));
-            Ok(Ok(()))
+    let exporting = handle.target.exporting.clone().lock_owned().await;
+    let task = detach(async move {
+        let Handle { shared, target } = &handle;
+        let is_needed = !shared.read().is_exported(target);
+        let export = async { if is_needed { export.await } else { Ok(()) } };
+        let (_kept, result) = guarding((proof, exporting), export).await;
+        if result.is_ok() {
+            handle.read_mounts().await?;
+            // The table is looked at under the lock. Any later read that lists
+            // the pool then finds it exported, and makes it releasing again.
+            shared.update(|state| {
+                if shared.mounts.mounted_pools().contains(&target.pool) {
+                    return Err(ReleaseError::StillMounted(target.pool));
+                }
+                state.record_export(target.pool);
+                Ok(())
+            })?;
         }
-        Ok(true) => Err(ReleaseError::StillMounted(target.pool)),
-        Err(error) => Err(ReleaseError::MountTable(error.to_string())),
-    }
+        Ok(result)
+    });
+    task.await.map_err(|_| FactError::RuntimeEnded)?
 }
 
 impl fmt::Debug for Release {

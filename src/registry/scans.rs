@@ -7,8 +7,7 @@ use slog::o;
 use super::ReleaseError;
 use super::drain::Target;
 use super::lifecycle::Event;
-use super::shared::Effect;
-use super::state::State;
+use super::state::{Effect, State};
 use crate::audit::{AuditReport, Findings};
 use crate::count::rounded;
 
@@ -41,13 +40,13 @@ impl State {
         self.recovered
             && !owner_uses_disk
             && adoption.disk.gate.is_drained(target.dataset.as_ref())
-            && self.rivals(adoption).next().is_none()
+            && self.predecessors(adoption).next().is_none()
     }
 
     /// Whether the whole disk's pool is being imported, even for a later
     /// adoption.
     pub(super) fn is_importing(&self, target: &Target) -> bool {
-        let mut importing = self.unfinished().filter(|a| a.imports > 0);
+        let mut importing = self.unfinished().filter(|a| a.is_importing);
         target.dataset.is_none()
             && importing.any(|a| a.spec().pool() == target.pool)
     }
@@ -75,6 +74,8 @@ impl State {
         };
         let first = *first_scan.get_or_insert(drain.next_scan());
         if !self.is_ready(target) || self.is_importing(target) {
+            // The scan starts once the drain is ready, and its end wakes the wait.
+            self.drain_mut(target).expect("it was just found").ask(first);
             return Err(NoProof::Blocked);
         }
         let report = if self.is_exported(target) {
@@ -129,12 +130,12 @@ impl State {
     }
 
     pub(super) fn end_scan(&mut self, target: &Target, findings: Findings) {
-        self.effects.push(Effect::WakeWaits);
         self.record_scan(target, findings);
         self.scan_if_due(target);
     }
 
     fn record_scan(&mut self, target: &Target, findings: Findings) {
+        self.effects.push(Effect::Wake(target.changed.clone()));
         let Some(drain) = self.drain_mut(target) else { return };
         let is_news = drain.findings().is_none_or(|last| {
             (&last.holders, &last.unanswered, &last.error)
@@ -182,14 +183,8 @@ impl State {
             && target.dataset.is_none()
             && !findings.holders.is_empty()
         {
-            // Something has taken up the pool by hand. The old adoption stays
-            // relinquished, and waits for a new one that inventory shows.
-            let (spec, lifecycle) = (old.spec().clone(), old.lifecycle.clone());
-            let last_wanted = old.last_wanted;
-            let number = self.add_adoption(spec);
-            let new = self.adoption(number);
-            (new.lifecycle, new.last_wanted) = (lifecycle, last_wanted);
-            self.apply(number, Event::FoundInUse);
+            // Something has started to use the pool without a lease.
+            let number = self.release_again(target.adoption);
             if let Some(drain) = self.adoption(number).drains.get_mut(&None) {
                 drain.begin_scan();
                 let target = drain.target.clone();

@@ -1,14 +1,11 @@
 //! Tests that stand in for the audit, to choose when each scan ends.
 
-use std::time::Duration;
-
 use uuid::Uuid;
 
 use super::drain::Target;
 use super::intent::Intent;
 use super::lifecycle::Event;
-use super::shared::Effect;
-use super::state::State;
+use super::state::{Effect, State};
 use crate::audit::Findings;
 use crate::count::Gate;
 use crate::io::Disk;
@@ -44,7 +41,7 @@ fn is_credited_after(meanwhile: fn(&mut State)) -> bool {
         let gate = Gate::new(|_| ());
         Disk::new(spec, gate, &disk_log, mounts.clone(), Box::new(|_| None))
     });
-    let mut state = State::new(log, false, Duration::MAX, new_disk);
+    let mut state = State::new(log, &Default::default(), new_disk);
     state.recovered = true;
     want(&mut state, 1, &[spec()]);
     state.lose_or_fail(ID, Event::Lost).unwrap();
@@ -76,6 +73,7 @@ fn a_scan_that_began_before_a_fact_is_not_credited() {
         state.end_import(import, Event::Lost);
     }));
     assert!(!is_credited_after(|state| {
-        state.offer(ID, DatasetName::DEBUG).unwrap();
+        let adoption = state.latest_adoption(ID).unwrap();
+        state.offer_all(&[(ID, adoption)], &[DatasetName::DEBUG]).unwrap();
     }));
 }

@@ -7,53 +7,37 @@
 //! call that the registry makes with this one held. Whatever could block, start
 //! a thread or run a caller's code is an [`Effect`].
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use slog::{Logger, info, warn};
-use tokio::sync::watch;
+use tokio::sync::{Mutex as AsyncMutex, Notify, watch};
 
 use super::RegistryConfig;
-use super::drain::Target;
-use super::state::State;
+use super::state::{Change, Effect, State};
 use crate::audit::{Auditor, Scope};
 use crate::count::{Gate, Progress, Revoke};
 use crate::io::Disk;
 use crate::mounts::Mounts;
-use crate::names::{DatasetName, DiskId, DiskSpec, Location};
+use crate::names::{DatasetName, DiskId, DiskSpec};
 use crate::sync::{Mutex, RwLock, RwLockReadGuard};
 use crate::threads::timer;
+
+/// A consumer's name, and the key of one of its settings.
+type Setting = (Arc<str>, Arc<str>);
 
 pub(super) struct Shared {
     state: RwLock<State>,
     pub(super) mounts: Arc<Mounts>,
     auditor: Auditor,
-    /// Wakes every wait. The number grows when inventory has news.
-    pub(super) changed: watch::Sender<u64>,
+    /// Marked as changed whenever inventory has news.
+    pub(super) changed: watch::Sender<()>,
+    /// Wakes every wait for a proof. See [`Effect::WakeAll`].
+    pub(super) disks_changed: Notify,
+    settings: Mutex<BTreeMap<Setting, Arc<AsyncMutex<()>>>>,
     /// The disk that `lease_any` last chose for each dataset.
     pub(super) last_choice: Mutex<BTreeMap<DatasetName, DiskId>>,
 }
-
-pub(super) enum Effect {
-    Info(Logger, &'static str),
-    Warn(Logger, &'static str),
-    /// A scan has ended, perhaps with no news.
-    WakeWaits,
-    /// Holders should look at their gate again.
-    WakeHolders(Arc<Gate>),
-    Revoke(Vec<Arc<dyn Revoke>>),
-    ReadMounts,
-    /// The owner says that this dataset is mounted.
-    NoteMount(Location),
-    Scan(Target),
-    /// See whether these processes hang.
-    Sample(Target, BTreeSet<u32>),
-    Retire(Arc<Disk>),
-    After(Duration, Change),
-}
-
-type Change = Box<dyn FnOnce(&mut State) + Send + Sync>;
 
 impl Shared {
     pub(super) fn new(
@@ -67,21 +51,54 @@ impl Shared {
                 let mounts = mounts.clone();
                 move |spec| new_disk(&shared, spec, &log, &mounts)
             };
-            let auditor = Auditor::new(config.audit, mounts.clone());
-            let state = State::new(
-                log,
-                auditor.is_off(),
-                config.slow_release,
-                Box::new(new_disk),
-            );
+            let registry = shared.clone();
+            mounts.observe(move || {
+                registry.upgrade().inspect(Self::release_mounted_pools);
+            });
             Self {
-                auditor,
-                state: RwLock::new(state),
+                state: RwLock::new(State::new(
+                    log,
+                    &config,
+                    Box::new(new_disk),
+                )),
+                auditor: Auditor::new(mounts.clone()),
                 mounts,
-                changed: watch::Sender::new(0),
+                changed: watch::Sender::new(()),
+                disks_changed: Notify::new(),
+                settings: Mutex::default(),
                 last_choice: Mutex::default(),
             }
         })
+    }
+
+    /// Makes each exported pool that the mount table lists releasing again.
+    /// What the library has seen beats what it was told.
+    fn release_mounted_pools(self: &Arc<Self>) {
+        let find = |state: &State| match state
+            .adoptions
+            .values()
+            .any(|a| a.is_exported())
+        {
+            true => state.wrongly_exported(self.mounts.mounted_pools()),
+            false => Vec::new(),
+        };
+        if !find(&self.read()).is_empty() {
+            self.update(|state| {
+                find(state)
+                    .into_iter()
+                    .for_each(|old| _ = state.release_again(old));
+            });
+        }
+    }
+
+    /// The lock that `replace_setting` holds for one consumer's key.
+    pub(super) fn setting_lock(
+        &self,
+        consumer: &Arc<str>,
+        key: &Arc<str>,
+    ) -> Arc<AsyncMutex<()>> {
+        let mut settings = self.settings.lock().unwrap();
+        settings.entry((consumer.clone(), key.clone())).or_default().clone()
     }
 
     pub(super) fn read(&self) -> RwLockReadGuard<'_, State> {
@@ -122,7 +139,7 @@ impl Shared {
     }
 
     fn announce(&self) {
-        self.changed.send_modify(|news| *news += 1);
+        self.changed.send_replace(());
     }
 
     fn run(self: &Arc<Self>, effect: Effect) {
@@ -136,21 +153,16 @@ impl Shared {
         match effect {
             Effect::Info(log, message) => info!(log, "{message}"),
             Effect::Warn(log, message) => warn!(log, "{message}"),
-            Effect::WakeWaits => self.changed.send_modify(|_| ()),
+            Effect::Wake(waits) => waits.notify_waiters(),
+            Effect::WakeAll => self.disks_changed.notify_waiters(),
             Effect::WakeHolders(gate) => gate.wake_holders(),
             Effect::Revoke(files) => files.into_iter().for_each(Revoke::revoke),
             Effect::ReadMounts => self.mounts.refresh(),
-            Effect::NoteMount(dataset) => self.mounts.note(&dataset),
             Effect::Scan(target) => {
                 let dataset = target.dataset.clone();
                 let scope = Scope { pool: target.pool, dataset };
                 self.auditor.scan(scope, move |findings| {
                     update(Box::new(move |s| s.end_scan(&target, findings)));
-                });
-            }
-            Effect::Sample(target, suspects) => {
-                self.auditor.sample(suspects, move |sample| {
-                    update(Box::new(move |s| s.record_sample(target, sample)));
                 });
             }
             Effect::Retire(disk) => disk.retire(),
@@ -171,7 +183,7 @@ fn new_disk(
     let gate =
         Gate::new(move |progress| match (registry.upgrade(), progress) {
             (Some(shared), Progress::Milestone) => shared.update(|_| ()),
-            (Some(shared), Progress::FewerHolders) => shared.announce(),
+            (Some(shared), Progress::Changed) => shared.announce(),
             (None, _) => {}
         });
     let registry = shared.clone();

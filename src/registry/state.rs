@@ -6,16 +6,20 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use slog::{Logger, o};
+use tokio::sync::Notify;
 
+use super::RegistryConfig;
 use super::adoption::Adoption;
 use super::drain::{Drain, Target};
 use super::intent::Intent;
 use super::lifecycle::{Event, Lifecycle, Step};
-use super::shared::Effect;
-use crate::audit::Hangs;
-use crate::count::rounded;
+use crate::audit::Audit;
+use crate::count::{Gate, Revoke, rounded};
 use crate::io::Disk;
-use crate::names::{DatasetName, DiskId, DiskSpec, Generation, PoolName};
+use crate::names::{
+    DatasetName, DiskId, DiskSpec, Generation, PoolName, ReleaseCause,
+    ReleaseRequest,
+};
 
 const MAX_HISTORY: usize = 1024;
 
@@ -25,6 +29,7 @@ pub(super) struct State {
     pub(super) log: Logger,
     pub(super) is_audit_off: bool,
     pub(super) slow_release: Duration,
+    pub(super) stuck_after: Duration,
     pub(super) intent: Option<Intent>,
     pub(super) recovered: bool,
     /// Oldest first. Of those that overlap and are not over, only the first can
@@ -35,10 +40,32 @@ pub(super) struct State {
     /// The limit on `exported_through` that forgotten adoptions have left.
     pub(super) export_limit: Option<Generation>,
     pub(super) is_timing_drains: bool,
+    /// Whether the change under way could matter to every drain. Most concern
+    /// one dataset, and then `settle` need not visit the others.
+    pub(super) affects_every_drain: bool,
     pub(super) effects: Vec<Effect>,
     new_disk: NewDisk,
     last_number: u64,
 }
+
+/// Work that a change of state leaves to be done once the lock is let go.
+pub(super) enum Effect {
+    Info(Logger, &'static str),
+    Warn(Logger, &'static str),
+    /// The waits for one drain should try for their proofs again.
+    Wake(Arc<Notify>),
+    /// So should the waits for every drain.
+    WakeAll,
+    /// Holders should look at their gate again.
+    WakeHolders(Arc<Gate>),
+    Revoke(Vec<Arc<dyn Revoke>>),
+    ReadMounts,
+    Scan(Target),
+    Retire(Arc<Disk>),
+    After(Duration, Change),
+}
+
+pub(super) type Change = Box<dyn FnOnce(&mut State) + Send + Sync>;
 
 /// Questions.
 impl State {
@@ -57,7 +84,7 @@ impl State {
 
     /// The adoptions that must be over before this one can be managed or give
     /// a proof: those ahead of it or, once it is over itself, any.
-    pub(super) fn rivals(
+    pub(super) fn predecessors(
         &self,
         adoption: &Adoption,
     ) -> impl Iterator<Item = &Adoption> {
@@ -100,20 +127,21 @@ impl State {
 impl State {
     pub(super) fn new(
         log: Logger,
-        is_audit_off: bool,
-        slow_release: Duration,
+        config: &RegistryConfig,
         new_disk: NewDisk,
     ) -> Self {
         Self {
             log,
-            is_audit_off,
-            slow_release,
+            is_audit_off: config.audit == Audit::Off,
+            slow_release: config.slow_release,
+            stuck_after: config.stuck_after,
             intent: None,
             recovered: false,
             adoptions: BTreeMap::new(),
             managed: BTreeMap::new(),
             export_limit: Some(Generation(u64::MAX)),
             is_timing_drains: false,
+            affects_every_drain: false,
             effects: Vec::new(),
             new_disk,
             last_number: 0,
@@ -140,16 +168,14 @@ impl State {
             last_wanted: self.intent.as_ref().and_then(|i| i.wanting(&spec)),
             disk: Arc::new((self.new_disk)(spec)),
             lifecycle: Lifecycle::Expected,
-            imports: 0,
+            is_importing: false,
             drains: BTreeMap::new(),
-            hangs: Hangs::default(),
             was_stuck: false,
         };
         self.adoptions.insert(number, adoption);
         number
     }
 
-    /// Starts a drain, and has the holders told.
     pub(super) fn add_drain(
         &mut self,
         adoption: u64,
@@ -157,17 +183,26 @@ impl State {
     ) -> Target {
         let serial = self.next_number();
         let Adoption { disk, drains, .. } = self.adoption(adoption);
-        let (gate, spec) = (disk.gate.clone(), &disk.spec);
-        let (disk, pool) = (spec.id(), spec.pool());
-        let target = Target { adoption, disk, pool, dataset, serial };
+        let (disk, pool) = (disk.spec.id(), disk.spec.pool());
+        let (changed, exporting) = Default::default();
+        let target = Target {
+            adoption,
+            disk,
+            pool,
+            dataset,
+            serial,
+            changed,
+            exporting,
+        };
         drains.insert(target.dataset.clone(), Drain::new(target.clone()));
-        self.effects.extend([Effect::WakeHolders(gate), Effect::ReadMounts]);
+        self.effects.push(Effect::ReadMounts);
         target
     }
 
     /// Moves an adoption along its lifecycle. Its gate changes under this lock,
     /// so that gates see changes in the order in which they were decided.
     pub(super) fn apply(&mut self, number: u64, event: Event) {
+        self.affects_every_drain = true;
         let adoption = self.adoption(number);
         let (disk, old) = (adoption.disk.clone(), adoption.lifecycle.clone());
         let step;
@@ -181,11 +216,12 @@ impl State {
             Step::Open => self.open(number, disk),
             Step::Close(cause) => {
                 self.managed.retain(|_, (open, _)| !Arc::ptr_eq(open, &disk));
-                disk.gate.close();
+                self.ask_for(&disk, cause);
                 self.add_drain(number, None);
                 let log = disk.log.new(o!("cause" => cause.to_string()));
                 self.effects.push(Effect::Info(log, "disk is releasing"));
             }
+            Step::AskAgain(cause) => self.ask_for(&disk, cause),
             Step::Fence => self.fence_disk(number, &disk),
             Step::Retire => self.retire(number, disk),
         }
@@ -195,20 +231,35 @@ impl State {
     /// that waits for another follows it in one pass.
     pub(super) fn settle(&mut self) {
         for number in Vec::from_iter(self.unfinished().map(|a| a.number)) {
-            let drains = self.adoptions[&number].drains.values();
-            let due = drains.filter(|drain| drain.is_due());
+            let Adoption { disk, drains, .. } = &self.adoptions[&number];
+            let drained = disk.gate.take_newly_drained().into_iter().map(Some);
+            let affected: Vec<_> = match self.affects_every_drain {
+                true => drains.values().collect(),
+                false => {
+                    drained.chain([None]).flat_map(|d| drains.get(&d)).collect()
+                }
+            };
+            let due = affected.into_iter().filter(|drain| drain.is_due());
             for target in Vec::from_iter(due.map(|d| d.target.clone())) {
                 self.scan_if_due(&target);
             }
-            if self
-                .adoptions
-                .get(&number)
-                .is_some_and(|a| self.try_open_gate(a))
-            {
-                self.apply(number, Event::Cleared);
+            if let Some(adoption) = self.adoptions.get(&number) {
+                if self.try_open_gate(adoption) {
+                    self.apply(number, Event::Cleared);
+                }
+                self.log_if_stuck(number);
             }
         }
+        if std::mem::take(&mut self.affects_every_drain) {
+            self.effects.push(Effect::WakeAll);
+        }
         self.time_drains();
+    }
+
+    /// Closes a disk's gate, and asks its holders to let go.
+    fn ask_for(&mut self, disk: &Disk, cause: ReleaseCause) {
+        disk.gate.close(ReleaseRequest::Disk { disk: disk.spec.id(), cause });
+        self.effects.push(Effect::WakeHolders(disk.gate.clone()));
     }
 
     /// Opens its gate, if it may be managed.
@@ -218,7 +269,7 @@ impl State {
             adoption.lifecycle,
             Lifecycle::Adopted | Lifecycle::Returning(_)
         ) && (self.intent.is_some() || !spec.is_u2())
-            && self.rivals(adoption).next().is_none()
+            && self.predecessors(adoption).next().is_none()
             && !self.overlapping(spec).any(Adoption::has_proofs)
             && adoption.disk.gate.try_open()
     }
@@ -237,8 +288,7 @@ impl State {
     }
 
     fn fence_disk(&mut self, number: u64, disk: &Disk) {
-        let release = self.adoptions[&number].release();
-        self.watch_for_hangs(release.expect("it is releasing").target.clone());
+        self.start_stuck_deadline(number);
         self.effects.extend([
             Effect::Revoke(disk.gate.fence(None)),
             Effect::Info(disk.log.clone(), "fence"),

@@ -102,7 +102,7 @@ impl State {
                     blockers.waiting_for.push(Wait::Adoption);
                     let earlier =
                         self.overlapping(spec).filter(|a| !a.is_over());
-                    self.add_rivals(&mut blockers, earlier);
+                    self.add_predecessors(&mut blockers, earlier);
                     self.add_proofs(&mut blockers, spec);
                     (spec, DiskState::Pending, blockers, None)
                 }
@@ -141,7 +141,7 @@ impl State {
             (Lifecycle::Releasing(_), Some(drain)) => {
                 return self.blockers(&drain.target);
             }
-            _ if adoption.imports > 0 => Some(Wait::Import),
+            _ if adoption.is_importing => Some(Wait::Import),
             (Lifecycle::Expected, _) => Some(Wait::Adoption),
             (Lifecycle::Returning(_), _) => Some(earlier_adoption(spec)),
             _ => None,
@@ -152,7 +152,7 @@ impl State {
             let needs_intent = spec.is_u2() && self.intent.is_none();
             let waits = needs_intent.then_some(Wait::Intent).into_iter();
             blockers.waiting_for.extend(waits.chain(wait));
-            self.add_rivals(&mut blockers, self.rivals(adoption));
+            self.add_predecessors(&mut blockers, self.predecessors(adoption));
             self.add_proofs(&mut blockers, spec);
         }
         blockers
@@ -174,20 +174,20 @@ impl State {
         if !self.recovered {
             blockers.waiting_for.push(Wait::Recovery);
         }
-        self.add_rivals(&mut blockers, self.rivals(adoption));
+        self.add_predecessors(&mut blockers, self.predecessors(adoption));
         self.add_audit(&mut blockers, drain);
         blockers
     }
 
-    fn add_rivals<'a>(
+    fn add_predecessors<'a>(
         &self,
         blockers: &mut Blockers,
-        rivals: impl Iterator<Item = &'a Adoption>,
+        predecessors: impl Iterator<Item = &'a Adoption>,
     ) {
-        for rival in rivals {
-            blockers.waiting_for.push(earlier_adoption(rival.spec()));
-            blockers.holders.extend(rival.disk.gate.holders(None));
-            if let Some(drain) = rival.release() {
+        for earlier in predecessors {
+            blockers.waiting_for.push(earlier_adoption(earlier.spec()));
+            blockers.holders.extend(earlier.disk.gate.holders(None));
+            if let Some(drain) = earlier.release() {
                 self.add_audit(blockers, drain);
             }
         }
@@ -225,7 +225,9 @@ impl Adoption {
         use Lifecycle::*;
         match self.lifecycle.clone() {
             Managed => DiskState::Managed,
-            _ if self.imports > 0 && !self.is_removed() => DiskState::Importing,
+            _ if self.is_importing && !self.is_removed() => {
+                DiskState::Importing
+            }
             Expected | Adopted | Returning(_) => DiskState::Pending,
             Releasing(Departure { cause, since, .. }) if self.is_stuck() => {
                 DiskState::Stuck { cause, since }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::SystemTime;
 
-use super::{Blockers, DiskState, DiskStatus, Inventory, ReleaseCause, Wait};
+use super::{Blockers, DiskState, DiskStatus, Inventory, Wait};
 use crate::count::{Holder, rounded};
 use crate::names::Generation;
 
@@ -36,7 +36,7 @@ impl fmt::Display for DiskStatus {
             DiskState::Failed { reason } => write!(f, ": {reason:?}")?,
             DiskState::Stuck { cause, since } => {
                 let age = age(since);
-                write!(f, " in system calls, releasing for {age} ({cause})")?;
+                write!(f, ", releasing for {age} ({cause})")?;
             }
             DiskState::Exported { cause, since } => {
                 write!(f, " {} ago ({cause})", age(since))?;
@@ -104,21 +104,6 @@ impl fmt::Display for DiskState {
             Self::Releasing { .. } => "releasing",
             Self::Relinquished { .. } => "relinquished",
         })
-    }
-}
-
-impl fmt::Display for ReleaseCause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Expunged { generation } => {
-                write!(f, "expunged at generation {generation}")
-            }
-            Self::Unwanted { generation } => {
-                write!(f, "found unwanted at generation {generation}")
-            }
-            Self::Lost => f.write_str("lost"),
-            Self::Failed => f.write_str("failed"),
-        }
     }
 }
 

@@ -46,8 +46,7 @@ pub struct DiskWatch {
 /// ```
 pub struct InventoryWatch {
     shared: Arc<Shared>,
-    news: watch::Receiver<u64>,
-    seen: u64,
+    news: watch::Receiver<()>,
 }
 
 impl DiskWatch {
@@ -88,9 +87,7 @@ impl DiskWatch {
 
 impl InventoryWatch {
     pub(super) fn new(shared: &Arc<Shared>) -> Self {
-        let news = shared.changed.subscribe();
-        let seen = *news.borrow();
-        Self { shared: shared.clone(), news, seen }
+        Self { shared: shared.clone(), news: shared.changed.subscribe() }
     }
 
     /// Returns the inventory after the owner's next call, the next change of
@@ -105,8 +102,7 @@ impl InventoryWatch {
     }
 
     async fn next(&mut self) {
-        let news = self.news.wait_for(|news| *news != self.seen).await;
-        self.seen = *news.expect("`shared` has the sender");
+        self.news.changed().await.expect("`shared` has the sender");
     }
 }
 

@@ -20,7 +20,7 @@ use crate::names::{DatasetName, DiskId, Location};
 /// let proof = withdrawal.withdrawn().await?;
 /// println!("{} can be remounted", proof.zfs_name());
 /// drop(proof);
-/// registry.offer_dataset(id, DatasetName::DEBUG)?;
+/// registry.offer_dataset(id, DatasetName::DEBUG).await?;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
@@ -39,12 +39,6 @@ pub struct Withdrawal(pub(super) Handle);
 /// ```
 #[must_use = "a proof keeps its dataset out of use only while it exists"]
 pub struct Withdrawn(Proof);
-
-/// Ends a call of `destroy_dataset`, however that call ends.
-pub(super) struct Destroying {
-    pub(super) withdrawal: Withdrawal,
-    pub(super) destroyed: bool,
-}
 
 impl Withdrawal {
     /// Like [`Release::blockers`](crate::Release::blockers). A lease counts
@@ -106,13 +100,6 @@ impl Withdrawn {
 
 fn dataset_of(handle: &Handle) -> &DatasetName {
     handle.target.dataset.as_ref().expect("a withdrawal is of a dataset")
-}
-
-impl Drop for Destroying {
-    fn drop(&mut self) {
-        let Handle { shared, target } = &self.withdrawal.0;
-        shared.update(|state| state.end_destroy(target, self.destroyed));
-    }
 }
 
 impl fmt::Debug for Withdrawal {

@@ -18,7 +18,8 @@ use crate::{
     RegistryConfig,
 };
 
-/// Simulated pools in a temporary directory, which is removed on drop.
+/// Simulated pools in a temporary directory. Clones share them, so that one can
+/// move into an owner's closure, and the last to be dropped removes them.
 ///
 /// A registry over them refuses what production's would: a dataset that is not
 /// mounted, a path that crosses into another, another's dataset in its place.
@@ -34,7 +35,7 @@ use crate::{
 /// let (registry, recovery) = pools.registry(&log);
 /// let ramdisk = DiskSpec::ramdisk();
 /// registry.adopt(ramdisk.clone())?;
-/// registry.offer_dataset(ramdisk.id(), DatasetName::RAMDISK_ZONE)?;
+/// registry.offer_dataset(ramdisk.id(), DatasetName::RAMDISK_ZONE).await?;
 ///
 /// let lease = registry.consumer("example").lease(ramdisk.id())?;
 /// let file = lease.disk().dataset(DatasetName::RAMDISK_ZONE)?.join("file")?;
@@ -43,13 +44,14 @@ use crate::{
 /// file.write("x").await?;
 /// # Ok(()) }
 /// ```
+#[derive(Clone)]
 pub struct TestPools {
     pub(super) config: RegistryConfig,
     mounts: Arc<Mounts>,
     table: Arc<SimulatedTable>,
     /// By ZFS name.
-    datasets: Mutex<BTreeMap<String, Dataset>>,
-    _dir: Utf8TempDir,
+    datasets: Arc<Mutex<BTreeMap<String, Dataset>>>,
+    _dir: Arc<Utf8TempDir>,
 }
 
 struct Dataset {
@@ -86,11 +88,9 @@ impl TestPools {
         configure(&mut config);
         config.root = config.root.canonicalize_utf8().expect("the root exists");
         let table = Arc::<SimulatedTable>::default();
-        let mounts = match config.require_mounts {
-            true => Mounts::new(config.root.clone(), true),
-            false => table.mounts(config.root.clone()),
-        };
-        Self { config, mounts, table, datasets: Mutex::default(), _dir: dir }
+        let mounts = view_of_mounts(&config, &table);
+        let (datasets, _dir) = (Arc::default(), Arc::new(dir));
+        Self { config, mounts, table, datasets, _dir }
     }
 
     /// A new registry that knows nothing yet, as after a restart.
@@ -99,7 +99,8 @@ impl TestPools {
     ///
     /// If no thread can be started.
     pub fn registry(&self, log: &Logger) -> (Registry, Recovery) {
-        Registry::with_mounts(log, self.config.clone(), self.mounts.clone())
+        let mounts = view_of_mounts(&self.config, &self.table);
+        Registry::with_mounts(log, self.config.clone(), mounts)
             .expect("a thread can be started")
     }
 
@@ -312,6 +313,16 @@ impl TestPools {
 impl std::fmt::Debug for TestPools {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "TestPools({})", self.root())
+    }
+}
+
+fn view_of_mounts(
+    config: &RegistryConfig,
+    simulated: &Arc<SimulatedTable>,
+) -> Arc<Mounts> {
+    match config.require_mounts {
+        true => Mounts::new(config.root.clone(), true),
+        false => simulated.mounts(config.root.clone()),
     }
 }
 

@@ -95,14 +95,16 @@ impl TestSled {
             pools,
         };
         sled.change_intent(|wanted| wanted.clone_from(&sled.u2_ids));
-        sled.u2_ids.iter().for_each(|&id| sled.adopt(id));
+        for &id in &sled.u2_ids {
+            sled.adopt(id).await;
+        }
         recovery.finish();
         sled
     }
 
     /// Adds a managed disk with chosen ids: a U.2, at the next generation, an
     /// M.2, or the [ramdisk](DiskSpec::ramdisk), which has the global zone.
-    pub fn add_disk(&mut self, spec: DiskSpec) -> DiskId {
+    pub async fn add_disk(&mut self, spec: DiskSpec) -> DiskId {
         let (id, is_u2) = (spec.id(), spec.is_u2());
         self.specs.push(spec);
         if is_u2 {
@@ -110,13 +112,13 @@ impl TestSled {
             self.u2_ids.sort();
             self.change_intent(|wanted| wanted.push(id));
         }
-        self.adopt(id);
+        self.adopt(id).await;
         id
     }
 
     /// Adds a managed M.2.
-    pub fn add_m2(&mut self) -> DiskId {
-        self.add_disk(DiskSpec::m2(Uuid::new_v4(), hardware()))
+    pub async fn add_m2(&mut self) -> DiskId {
+        self.add_disk(DiskSpec::m2(Uuid::new_v4(), hardware())).await
     }
 
     /// Creates and mounts a dataset, and gives its root. One that is not nested
@@ -181,7 +183,7 @@ impl TestSled {
             wanted.retain(|wanted| *wanted != id);
             wanted.push(id);
         });
-        self.adopt(id);
+        self.adopt(id).await;
     }
 
     fn change_intent(&self, change: impl FnOnce(&mut Vec<DiskId>)) {
@@ -193,7 +195,7 @@ impl TestSled {
         accepted.expect("only the test sled gives intent");
     }
 
-    fn adopt(&self, id: DiskId) {
+    async fn adopt(&self, id: DiskId) {
         let spec = self.spec(id);
         let datasets: &[_] = match spec.pool() {
             PoolName::External(_) => &U2_DATASETS,
@@ -210,9 +212,9 @@ impl TestSled {
             } else if self.pools.require(&root.zfs_name()).is_err() {
                 self.create_dataset(id, dataset.clone());
             }
-            let offered = self.registry.offer_dataset(id, dataset.clone());
-            offered.expect("no proof of withdrawal is held");
         }
+        let offered = self.registry.offer_datasets([id], datasets.to_vec());
+        offered.await.expect("no proof of withdrawal is held");
     }
 }
 

@@ -123,7 +123,7 @@ async fn this_process_is_audited_once_the_count_is_zero() -> TestResult {
     let rig = Rig::with(|_| {}).await;
     let claim =
         path(&rig.lease("test"), "file").prepare_claim("unported")?.begin();
-    let escaped = File::create(claim.path())?;
+    let escaped = File::create(claim.path().await?)?;
     let release = rig.expunge().await;
     assert_eq!(held_by(&release), ["test: claim unported"]);
     assert!(release.blockers().waiting_for.is_empty());

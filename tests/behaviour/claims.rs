@@ -2,32 +2,92 @@
 
 use std::pin::pin;
 
-use disk_lease::{DatasetName, ErrorKind};
+use disk_lease::{Claim, DatasetName, ErrorKind, Location};
 use futures::poll;
 
 use crate::support::*;
 
 #[tokio::test]
-async fn a_claim_gives_the_real_path_of_what_need_not_exist() -> TestResult {
+async fn a_claims_path_is_where_its_dataset_is_mounted() -> TestResult {
     let rig = Rig::new().await;
-    let lease = rig.lease("test");
-    let (pool, debug) = (lease.disk().pool(), lease.disk().dataset(DEBUG)?);
-    for (claim, real, zfs) in [
-        (debug.prepare_claim("a")?, "", ""),
-        (debug.join("x/y")?.prepare_claim("b")?, "x/y", ""),
-        (debug.nested("x")?.prepare_claim("c")?, "x", "/x"),
-        (debug.snapshot("s")?.prepare_claim("d")?, ".zfs/snapshot/s", "@s"),
+    let (zones, pools) = (rig.registry().consumer("zones"), rig.sled.pools());
+    let at = |name: DatasetName| rig.sled.location(rig.id, name);
+    let (away, away_root) =
+        (rig.sled.root().join("away"), at(ZONE.child("oxz_away")?));
+    pools.create_at(&away_root.zfs_name(), &away)?;
+    let zone_dir = rig.sled.dataset_dir(rig.id, ZONE);
+    for (location, real) in [
+        (at(DEBUG), rig.dir.clone()),
+        (at(DEBUG).join("x/y")?, rig.dir.join("x/y")),
+        (at(DEBUG).in_snapshot("s")?, rig.dir.join(".zfs/snapshot/s")),
+        (at(ZONE.child("oxz_new")?), zone_dir.join("oxz_new")),
+        (away_root, away),
     ] {
-        let claim = claim.begin();
-        assert_eq!(claim.path(), rig.dir.join(real));
-        assert_eq!(claim.zfs_name(), format!("{pool}/crypt/debug{zfs}"));
+        assert_eq!(
+            zones.prepare_claim("key", &location)?.begin().path().await?,
+            real
+        );
     }
-    let zvol = lease
-        .disk()
-        .prepare_volume_claim("e", DatasetName::new("vol")?)?
-        .begin();
-    assert_eq!(zvol.zfs_name(), format!("{pool}/vol"));
     assert!(names_in(&rig.dir).is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_claims_path_is_never_a_guess() -> TestResult {
+    let rig = Rig::new().await;
+    let zones = rig.registry().consumer("zones");
+    let at = |name: DatasetName| rig.sled.location(rig.id, name);
+    rig.sled.pools().unmount(&at(ZONE).zfs_name())?;
+    let unoffered = rig.sled.create_dataset(rig.id, "unoffered".parse()?);
+    for (location, expected) in [
+        (at(DatasetName::LOCAL_STORAGE.child("zvol")?), ErrorKind::NotMounted),
+        (at(ZONE), ErrorKind::NotMounted),
+        (at(ZONE.child("oxz_new")?), ErrorKind::NotMounted),
+        (unoffered, ErrorKind::NotOffered),
+    ] {
+        let claim = zones.prepare_claim("key", &location)?.begin();
+        assert_eq!(kind(claim.path().await), expected, "{location}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_zones_root_goes_on_each_disk_that_can_take_it_in_turn() -> TestResult {
+    let owner = Owner::managing(&[1, 2, 3, 4]);
+    let choose = || owner.consumer.prepare_zone_claim("oxz_a");
+    assert_eq!(kind(choose()), ErrorKind::NotOffered);
+    (1..=4).try_for_each(|disk| owner.offer(id(disk), ZONE))?;
+    let _leaving = owner.consumer.lease(id(2))?;
+    owner.want(2, &[1, 3, 4]);
+    owner.registry.withdraw_dataset(id(3), ZONE.child("oxz_a")?)?;
+    for disk in [1, 4, 1] {
+        let claim = choose()?.begin();
+        let root = owner.consumer.location(id(disk), ZONE.child("oxz_a")?)?;
+        assert_eq!((claim.key(), claim.location()), ("oxz_a", root));
+        claim.retract();
+    }
+    assert_eq!(
+        kind(owner.consumer.prepare_zone_claim("..")),
+        ErrorKind::InvalidName
+    );
+    Ok(())
+}
+
+#[test]
+fn a_zone_that_is_tried_again_keeps_the_disk_of_its_claim() -> TestResult {
+    let owner = Owner::managing(&[1, 2]);
+    (1..=2).try_for_each(|disk| owner.offer(id(disk), ZONE))?;
+    let start =
+        || owner.consumer.prepare_zone_claim("oxz_a").map(|p| p.begin());
+    let (failed, retry) = (start()?, start()?);
+    assert!(failed != retry && retry == retry.clone());
+    assert_eq!([&failed, &retry].map(|c| c.location().disk()), [id(1); 2]);
+
+    retry.retract();
+    owner.want(2, &[2]);
+    assert_eq!(kind(start()), ErrorKind::Releasing);
+    failed.retract();
+    assert_eq!(start()?.location().disk(), id(2));
     Ok(())
 }
 
@@ -47,10 +107,7 @@ async fn a_claim_outlasts_its_handle_and_a_panic() -> TestResult {
     assert_eq!(held_by(&release), held);
 
     let zones = rig.registry().consumer("zones");
-    assert!(!rig.registry().consumer("other").retract(rig.id, "dropped"));
-    assert!(!zones.retract(rig.other, "dropped"));
-    assert!(zones.retract(rig.id, "dropped"));
-    assert!(!zones.retract(rig.id, "dropped"));
+    zones.claims().remove(0).retract();
     assert_eq!(held_by(&release), held[1..]);
     zones.claims().remove(0).retract();
     assert!(is_relinquished(&release));
@@ -58,15 +115,10 @@ async fn a_claim_outlasts_its_handle_and_a_panic() -> TestResult {
 }
 
 #[test]
-fn a_claim_is_named_by_its_consumer_key_and_first_part() -> TestResult {
+fn a_consumer_lists_only_its_own_claims() -> TestResult {
     let owner = Owner::managing(&[1, 2]);
     let location = owner.claim(1, "key")?.location();
-    _ = (
-        owner.claim(1, "key")?,
-        owner.claim(2, "key")?,
-        owner.claim(1, "keys")?,
-    );
-    _ = owner.consumer.prepare_claim("key", &location.join("x")?)?.begin();
+    _ = (owner.claim(2, "key")?, owner.claim(1, "keys")?);
     for neighbour in ["tes", "testy"] {
         _ = owner
             .registry
@@ -74,131 +126,85 @@ fn a_claim_is_named_by_its_consumer_key_and_first_part() -> TestResult {
             .prepare_claim("key", &location)?
             .begin();
     }
-    let listed = || {
-        let claims = owner.consumer.claims().into_iter();
-        Vec::from_iter(
-            claims.map(|c| (c.location().disk(), c.key().to_owned())),
-        )
-    };
-    let all = [(1, "key"), (1, "key"), (1, "keys"), (2, "key")];
-    let all = all.map(|(disk, key)| (id(disk), key.to_owned()));
-    assert_eq!(listed(), all);
-    assert!(owner.consumer.retract(id(1), "key"));
-    assert_eq!(listed(), all[2..]);
-    assert_eq!(owner.status(1).holders.len(), 3);
+    let claims = owner.consumer.claims();
+    let listed =
+        Vec::from_iter(claims.iter().map(|c| (c.location().disk(), c.key())));
+    assert_eq!(listed, [(id(1), "key"), (id(1), "keys"), (id(2), "key")]);
     Ok(())
 }
 
 #[test]
-fn a_handle_holds_the_disk_whoever_retracted_its_key() -> TestResult {
-    for by_key in [false, true] {
-        let owner = Owner::managing(&[1]);
-        let (first, second) = (owner.claim(1, "key")?, owner.claim(1, "key")?);
-        let (release, path) = (owner.want(2, &[]).remove(0), second.path());
-        assert!(!by_key || owner.consumer.retract(id(1), "key"));
-        first.retract();
-        assert_eq!(held_by(&release), ["test: claim key"]);
-        assert!(path.ends_with("crypt/zone"));
-        drop(second);
-        assert!(is_relinquished(&release));
-    }
+fn a_handle_holds_the_disk_whoever_retracted_its_claim() -> TestResult {
+    let owner = Owner::managing(&[1]);
+    let claim = owner.claim(1, "key")?;
+    let release = owner.want(2, &[]).remove(0);
+    owner.consumer.claims().remove(0).retract();
+    assert!(owner.consumer.claims().is_empty());
+    assert_eq!(held_by(&release), ["test: claim key"]);
+    drop(claim);
+    assert!(is_relinquished(&release));
     Ok(())
 }
 
 #[test]
-fn an_old_handle_does_not_retract_a_newer_claim() -> TestResult {
+fn retracting_never_ends_a_claim_that_began_later() -> TestResult {
     let owner = Owner::managing(&[1]);
     let old = owner.claim(1, "key")?;
-    assert!(owner.consumer.retract(id(1), "key"));
-    _ = owner.claim(1, "key")?;
+    drop(owner.claim(1, "key")?);
     old.retract();
     assert_eq!(held_by(&owner.want(2, &[])[0]), ["test: claim key"]);
     Ok(())
 }
 
 #[test]
-fn claiming_again_on_every_pass_is_harmless() -> TestResult {
+fn a_start_that_fails_for_ever_does_not_pile_up_claims() -> TestResult {
     let owner = Owner::managing(&[1]);
-    let root = owner.claim(1, "key")?.location();
-    owner.registry.withdraw_dataset(id(1), ZONE)?;
-    let release = owner.want(2, &[]).remove(0);
-    for _ in 0..3 {
-        _ = owner.claim(1, "key")?;
-        drop(owner.consumer.prepare_claim("key", &root)?);
-        assert_eq!(held_by(&release), ["test: claim key"]);
+    let running = [owner.claim(1, "key")?, owner.claim(1, "key")?];
+    let elsewhere = running[0].location().join("elsewhere")?;
+    drop(owner.consumer.prepare_claim("key", &elsewhere)?.begin());
+    for _ in 0..100 {
+        drop(owner.claim(1, "key")?);
     }
-    owner.claim(1, "key")?.retract();
-    assert!(is_relinquished(&release));
+    running.into_iter().for_each(Claim::retract);
+    assert_eq!(owner.status(1).holders.len(), 3);
+    assert_eq!(owner.consumer.claims()[0].location(), elsewhere);
     Ok(())
 }
 
 #[test]
 fn a_zone_takes_all_of_its_parts_or_none() -> TestResult {
-    let owner = Owner::managing(&[1, 2]);
-    let [volume, withdrawn] =
-        ["vol", "gone"].map(|name| name.parse::<DatasetName>().unwrap());
-    owner.registry.withdraw_dataset(id(2), withdrawn.clone())?;
-    let root = owner.consumer.location(id(1), ZONE)?;
-    let take = |last: &DatasetName| {
-        let other = owner.consumer.lease(id(2))?;
-        let claim = owner.consumer.prepare_claim("vm", &root)?;
-        let claim = claim.with_volume(other.disk(), volume.clone())?;
-        claim.with_volume(other.disk(), last.clone())
+    let owner = Owner::managing(&[1, 2, 3]);
+    let at = |disk, name: &str| {
+        Location::new(id(disk), pool(disk), name.parse().unwrap())
+    };
+    owner.registry.withdraw_dataset(id(2), "gone".parse()?)?;
+    let _leaving = owner.consumer.lease(id(3))?;
+    owner.want(2, &[1, 2]);
+    let take = |last: Location| {
+        let claim = owner.consumer.prepare_claim("vm", &at(1, "root"))?;
+        claim.with_volume(&at(2, "vol"))?.with_volume(&last)
     };
     let holders = || [1, 2].map(|n| owner.status(n).holders.len());
 
-    assert_eq!(kind(take(&withdrawn)), ErrorKind::Withdrawn);
-    assert_eq!(holders(), [0, 0]);
-    let pending = take(&volume)?;
+    for (last, expected) in [
+        (at(2, "gone"), ErrorKind::Withdrawn),
+        (at(3, "vol"), ErrorKind::Releasing),
+        (at(4, "vol"), ErrorKind::UnmanagedDisk),
+        (Location::new(id(1), pool(2), DEBUG), ErrorKind::UnmanagedDisk),
+    ] {
+        assert_eq!((kind(take(last)), holders()), (expected, [0, 0]));
+    }
+    let pending = take(at(2, "vol"))?;
     assert_eq!(holders(), [1, 1]);
     assert!(owner.consumer.claims().is_empty());
     drop(pending);
     assert_eq!(holders(), [0, 0]);
 
-    // Taking it again with another volume adds to the claim that stands.
-    _ = (take(&volume)?.begin(), take(&DEBUG)?.begin());
+    let claim = take(at(2, "other"))?.begin();
     assert_eq!(holders(), [1, 2]);
-    let volumes = owner.consumer.claims().remove(0).volumes();
-    assert_eq!(
-        Vec::from_iter(volumes.iter().map(|v| v.dataset())),
-        [&volume, &DEBUG]
-    );
-    assert!(owner.consumer.retract(id(2), "vm"));
+    assert_eq!(claim.volumes(), [at(2, "vol"), at(2, "other")]);
+    claim.retract();
     assert_eq!(holders(), [0, 0]);
-    Ok(())
-}
-
-#[tokio::test]
-async fn one_request_covers_every_part_and_holds_nothing() -> TestResult {
-    for (disk, dataset) in
-        [(1, None), (2, None), (1, Some(ZONE)), (2, Some(DEBUG))]
-    {
-        let owner = Owner::managing(&[1, 2, 3]);
-        let root = owner.consumer.location(id(1), ZONE)?;
-        let pending = owner.consumer.prepare_claim("vm", &root)?;
-        let pending =
-            pending.with_volume(owner.consumer.lease(id(2))?.disk(), DEBUG)?;
-        let early = tokio::spawn(pending.release_requested());
-        let claim = pending.begin();
-        let mut unpolled = Box::pin(claim.release_requested());
-        owner.want(2, &[1, 2]);
-        owner.registry.withdraw_dataset(id(1), DEBUG)?;
-        assert!(
-            poll!(&mut unpolled).is_pending() && !claim.is_release_requested()
-        );
-
-        match dataset {
-            Some(name) => {
-                _ = owner.registry.withdraw_dataset(id(disk), name)?
-            }
-            None => _ = owner.registry.lose(id(disk))?,
-        }
-        soon(early).await?;
-        assert!(claim.is_release_requested());
-        claim.retract();
-        assert!(owner.want(3, &[]).iter().all(is_relinquished));
-        assert!(poll!(unpolled).is_ready());
-    }
     Ok(())
 }
 
@@ -228,6 +234,14 @@ async fn during_a_drain_holders_claim_and_claims_lend() -> TestResult {
     let lent = zone.lend("bundler")?;
     zone.retract();
     path(&lent, "bundle").write("logs").await?;
+
+    // The disk that is leaving is never among the destinations.
+    let leases = stranger.leases();
+    leases.add(lent.lend("stranger")?).dataset(DEBUG)?;
+    let destinations =
+        leases.datasets(DEBUG).into_iter().map(|d| d.disk().id());
+    assert_eq!(Vec::from_iter(destinations), [rig.other]);
+    leases.release();
     assert_eq!(held_by(&release), ["zones: claim snap", "bundler: lease"]);
     snapshot.retract();
     lent.release();

@@ -56,7 +56,6 @@ async fn everything_after_a_fence_is_refused() -> TestResult {
     for refused in [
         error(lease.disk().dataset(DEBUG)),
         error(lease.lend("other")),
-        error(lease.disk().prepare_volume_claim("key", ZONE)),
         error(lease.disk().command("true").output().await),
         error(path.prepare_claim("key")),
         error(path.write("x").await),
@@ -88,10 +87,11 @@ async fn a_fence_does_not_override_a_claim() -> TestResult {
     let rig = Rig::new().await;
     let lease = rig.lease("zones");
     let claim = path(&lease, "zone").prepare_claim("zone")?.begin();
+    claim.path().await?;
     let release = rig.expunge().await;
     release.fence();
     assert_eq!(held_by(&release), ["zones: claim zone"]);
-    assert_eq!(claim.path(), rig.dir.join("zone"));
+    assert_eq!(claim.path().await?, rig.dir.join("zone"));
     assert_eq!(kind(claim.lend("bundler")), ErrorKind::Fenced);
     let another =
         rig.registry().consumer("zones").prepare_claim("b", &claim.location());
@@ -105,7 +105,7 @@ async fn a_fence_does_not_override_a_claim() -> TestResult {
 async fn a_fence_does_not_end_the_hold_on_a_raw_device() -> TestResult {
     let rig = Rig::new().await;
     let lease = rig.lease("dumps");
-    let device = lease.disk().prepare_volume_claim("raw", "dump".parse()?)?;
+    let device = path(&lease, "").prepare_claim("raw")?;
     let release = rig.expunge().await;
     release.fence();
     assert_eq!(held_by(&release), ["dumps: claim raw"]);

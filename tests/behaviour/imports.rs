@@ -22,11 +22,9 @@ fn failed(reason: &str) -> DiskState {
 
 #[test]
 fn a_disk_that_is_removed_during_its_import_waits_for_it() -> TestResult {
-    let endings: [fn(disk_lease::Import); 3] =
-        [|import| import.adopted(), |import| import.failed("no key"), drop];
-    for end in endings {
+    for ending in [Ending::Succeeds, Ending::Fails, Ending::Panics] {
         let owner = wanting(&[1]);
-        let import = owner.registry.import(u2(1))?;
+        let import = start_import(&owner.registry, u2(1))?;
         assert_eq!(owner.status(1).state, DiskState::Importing);
         assert_eq!(kind(owner.consumer.lease(id(1))), ErrorKind::Pending);
 
@@ -35,7 +33,7 @@ fn a_disk_that_is_removed_during_its_import_waits_for_it() -> TestResult {
         assert!(!is_relinquished(&release));
         assert_eq!(owner.status(1).waiting_for, [Wait::Import]);
         assert_eq!(owner.through(), Some(2));
-        end(import);
+        import.end(ending);
         assert!(is_relinquished(&release));
         assert_eq!(
             (&*owner.state(1), owner.through()),
@@ -48,10 +46,10 @@ fn a_disk_that_is_removed_during_its_import_waits_for_it() -> TestResult {
 #[test]
 fn a_disk_that_is_wanted_anew_during_its_import_is_managed() -> TestResult {
     let owner = wanting(&[1]);
-    let import = owner.registry.import(u2(1))?;
+    let import = start_import(&owner.registry, u2(1))?;
     let release = owner.want(3, &[]).remove(0);
     owner.want(4, &[1]);
-    import.adopted();
+    import.end(Ending::Succeeds);
     assert_eq!(owner.state(1), "managed");
     assert_eq!(outcome(&release).unwrap().err(), Some(ReleaseError::BackInUse));
     Ok(())
@@ -61,14 +59,14 @@ fn a_disk_that_is_wanted_anew_during_its_import_is_managed() -> TestResult {
 fn a_pool_is_not_imported_unwanted_or_beside_a_proof() -> TestResult {
     let owner = Owner::managing(&[1]);
     let release = owner.want(2, &[]).remove(0);
-    let refusal = || owner.registry.import(u2(1)).err();
+    let refusal = || start_import(&owner.registry, u2(1)).err();
     assert_eq!(refusal(), Some(FactError::NotWanted(id(1))));
     let proof = outcome(&release).unwrap()?;
     owner.want(3, &[1]);
     assert_eq!(refusal(), Some(FactError::BeingTornDown(id(1))));
     drop(proof);
 
-    let _import = owner.registry.import(u2(1))?;
+    let _import = start_import(&owner.registry, u2(1))?;
     assert!(outcome(&release).is_none());
     Ok(())
 }
@@ -77,12 +75,12 @@ fn a_pool_is_not_imported_unwanted_or_beside_a_proof() -> TestResult {
 fn a_failure_is_not_a_loss_and_can_be_retried_for_ever() -> TestResult {
     let owner = wanting(&[1, 2]);
     owner.want(3, &[1]);
-    drop(owner.registry.import(u2(1))?);
-    assert_eq!(owner.status(1).state, failed("its import was abandoned"));
+    drop(start_import(&owner.registry, u2(1))?);
+    assert_eq!(owner.status(1).state, failed("its import did not return"));
     for _ in 0..1_100 {
-        owner.registry.import(u2(1))?.failed("no key");
+        owner.import(1, Ending::Fails)?;
     }
-    assert_eq!(owner.status(1).state, failed("no key"));
+    assert_eq!(owner.status(1).state, failed("it failed"));
     assert_eq!(
         owner.registry.release(id(1)).unwrap().cause(),
         ReleaseCause::Failed
@@ -91,7 +89,7 @@ fn a_failure_is_not_a_loss_and_can_be_retried_for_ever() -> TestResult {
     // The retries have not pushed other disks out of the history.
     assert_eq!(owner.state(2), "relinquished");
 
-    owner.registry.import(u2(1))?.adopted();
+    owner.import(1, Ending::Succeeds)?;
     assert_eq!(owner.state(1), "managed");
     Ok(())
 }
@@ -103,13 +101,13 @@ fn a_failed_disk_drains_and_returns_with_its_claims() -> TestResult {
     let release = owner.registry.fail(id(1), "faulted")?;
     assert_eq!(owner.status(1).state, failed("faulted"));
     assert_eq!(held_by(&release), ["test: claim zone"]);
-    assert!(zone.is_release_requested());
+    assert!(zone.release_request().is_some());
 
-    let import = owner.registry.import(u2(1))?;
+    let import = start_import(&owner.registry, u2(1))?;
     assert_eq!(owner.state(1), "importing");
-    import.adopted();
+    import.end(Ending::Succeeds);
     assert_eq!(owner.state(1), "managed");
-    assert!(!zone.is_release_requested());
+    assert!(zone.release_request().is_none());
     Ok(())
 }
 
@@ -117,7 +115,7 @@ fn a_failed_disk_drains_and_returns_with_its_claims() -> TestResult {
 fn a_disk_that_failed_before_the_first_intent_awaits_export() -> TestResult {
     let owner = Owner::restarted();
     owner.recovery().finish();
-    owner.registry.import(u2(1))?.failed("no key");
+    owner.import(1, Ending::Fails)?;
     assert_eq!(owner.want(1, &[]).len(), 1);
     assert_eq!(owner.state(1), "relinquished");
     assert_eq!(owner.exported_through(), None);
@@ -139,7 +137,7 @@ fn a_missing_disk_can_be_reported_on_every_pass() -> TestResult {
 }
 
 #[tokio::test]
-async fn a_dead_disk_is_stuck_once_only_system_calls_remain() -> TestResult {
+async fn a_dead_disk_is_stuck_once_it_is_overdue_and_unclaimed() -> TestResult {
     let rig = Rig::new().await;
     let state = || rig.registry().disk_status(rig.id).unwrap().state;
     let claim = path(&rig.lease("zones"), "zone").prepare_claim("zone")?;
@@ -194,6 +192,38 @@ async fn a_dead_disk_that_is_claimed_or_not_fenced_is_not_stuck() -> TestResult
     assert_eq!(states(), ["releasing", "releasing"]);
     drop(claim);
     assert_eq!(states(), ["stuck", "releasing"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn whatever_else_holds_a_dead_disk_past_its_deadline_makes_it_stuck()
+-> TestResult {
+    for holder in ["command", "import", "destroy"] {
+        let rig = Rig::new().await;
+        let (registry, lease) = (rig.registry(), rig.lease("test"));
+        let (mut child, mut call) = (None, None);
+        match holder {
+            "command" => {
+                child = Some(
+                    lease.disk().command("sleep").arg("600").spawn().await?,
+                )
+            }
+            "import" => {
+                call = Some(start_import(registry, rig.sled.spec(rig.id))?)
+            }
+            _ => call = Some(start_destroy(registry, rig.id, DEBUG)?),
+        }
+        let release = rig.expunge().await;
+        registry.lose(rig.id)?.fence();
+        until(|| !rig.log.find("disk is stuck").is_empty()).await;
+        let progress = || registry.inventory().progress(rig.id, Generation(2));
+        assert!(progress() == Removal::Stuck && !is_relinquished(&release));
+
+        child.map(|child| child.kill()).transpose()?;
+        drop(call);
+        drop(proof(&release).await);
+        assert_eq!(progress(), Removal::Relinquished);
+    }
     Ok(())
 }
 

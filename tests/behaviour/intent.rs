@@ -98,10 +98,11 @@ fn an_impossible_disk_fails_alone() -> TestResult {
         owner.registry.check_intent(Generation(2), disks.clone())?;
         let left = owner.registry.use_only_these_disks(Generation(2), disks)?;
         assert_eq!((left.len(), left[0].disk_id()), (1, id(4)));
-        owner.registry.import(u2(2))?.adopted();
+        owner.import(2, Ending::Succeeds)?;
         assert_eq!([1, 2].map(|n| owner.state(n)), ["managed"; 2]);
 
-        let conflict = owner.registry.import(impossible.clone()).unwrap_err();
+        let conflict =
+            start_import(&owner.registry, impossible.clone()).err().unwrap();
         assert!(
             matches!(conflict, FactError::Conflict { other: o, .. } if o == id(other))
         );
@@ -149,7 +150,7 @@ fn bad_facts_are_refused_and_change_nothing() {
     }
     for disk in [2, 3, 4].map(id) {
         let expected = Some(FactError::NotAdopted(disk));
-        assert_eq!(registry.offer_dataset(disk, DEBUG).err(), expected);
+        assert_eq!(owner.offer(disk, DEBUG).err(), expected);
         assert_eq!(registry.withdraw_dataset(disk, DEBUG).err(), expected);
     }
     let unknown = Some(FactError::NotAdopted(id(4)));

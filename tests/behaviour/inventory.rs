@@ -134,7 +134,7 @@ fn asking_for_a_proof_is_not_a_change() {
 async fn each_transition_is_logged_once() -> TestResult {
     let rig = Rig::new().await;
     let _lease = rig.lease("test");
-    rig.registry().offer_dataset(rig.id, DEBUG)?;
+    rig.registry().offer_dataset(rig.id, DEBUG).await?;
     rig.registry().withdraw_dataset(rig.id, DEBUG)?;
     rig.expunge().await.fence();
 

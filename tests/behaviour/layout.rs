@@ -34,8 +34,8 @@ macro_rules! tests {
         #[tokio::test]
         async fn $case() {
             let mut sled = TestSled::new(2).await;
-            let m2 = sled.add_m2();
-            sled.add_disk(DiskSpec::ramdisk());
+            let m2 = sled.add_m2().await;
+            sled.add_disk(DiskSpec::ramdisk()).await;
             let zfs = Simulated(sled.pools());
             cases::$case(&Layout { sled: &sled, zfs, m2 }).await;
         }

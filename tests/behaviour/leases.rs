@@ -82,7 +82,12 @@ async fn both_sides_are_woken() -> TestResult {
     let holder = tokio::spawn(async move { lease.release_requested().await });
     tokio::task::yield_now().await;
     drop(soon(rig.expunge().await.relinquished()).await?);
-    Ok(holder.await?)
+    let request = holder.await?.to_string();
+    assert_eq!(
+        request,
+        format!("disk {} is leaving (expunged at generation 2)", rig.id)
+    );
+    Ok(())
 }
 
 #[tokio::test]
@@ -138,7 +143,7 @@ fn any_and_each_choose_among_managed_disks_with_the_dataset() -> TestResult {
     let owner = Owner::managing(&[1, 2, 3, 4]);
     assert_eq!(kind(owner.consumer.lease_any(DEBUG)), ErrorKind::NotOffered);
     for disk in [4, 1, 3] {
-        owner.registry.offer_dataset(id(disk), DEBUG)?;
+        owner.offer(id(disk), DEBUG)?;
     }
     let _draining = owner.consumer.lease(id(3))?;
     owner.want(2, &[1, 2, 4]);
@@ -151,7 +156,7 @@ fn any_and_each_choose_among_managed_disks_with_the_dataset() -> TestResult {
     two.sort();
     assert_eq!(two, *all);
     let without = owner.consumer.lease(id(2))?;
-    assert_eq!(kind(without.disk().dataset(DEBUG)), ErrorKind::NotMounted);
+    assert_eq!(kind(without.disk().dataset(DEBUG)), ErrorKind::NotOffered);
     Ok(())
 }
 
@@ -168,14 +173,14 @@ async fn lease_any_takes_disks_in_turn_for_each_dataset() {
 #[test]
 fn a_watch_follows_the_disks_that_offer_a_dataset() -> TestResult {
     let owner = Owner::managing(&[1, 2]);
-    owner.registry.offer_dataset(id(2), DEBUG)?;
+    owner.offer(id(2), DEBUG)?;
     let mut watch = owner.consumer.watch(DEBUG);
     assert_eq!(watch.disks(), [id(2)]);
     let mut changed = || watch.changed().now_or_never();
 
-    owner.registry.offer_dataset(id(1), ZONE)?;
+    owner.offer(id(1), ZONE)?;
     assert_eq!(changed(), None);
-    owner.registry.offer_dataset(id(1), DEBUG)?;
+    owner.offer(id(1), DEBUG)?;
     assert_eq!(changed(), Some(vec![id(1), id(2)]));
     owner.want(2, &[1]);
     assert_eq!(changed(), Some(vec![id(1)]));
@@ -243,14 +248,15 @@ async fn every_way_of_holding_records_the_callers_site() -> TestResult {
     let _held = (
         Vec::from_iter(consumer.lease_each(DEBUG)),
         [consumer.lease_any(DEBUG)?, consumer.lease_any(DEBUG)?],
-        consumer.prepare_volume_claim("b", &file.location())?,
+        [consumer.prepare_zone_claim("b")?, consumer.prepare_zone_claim("b")?],
         lease.lend("lent")?,
-        lease.disk().prepare_volume_claim("c", ZONE)?,
+        file.prepare_claim("c")?,
         lease
             .disk()
             .dataset(ZONE)?
+            .root()
             .prepare_claim("d")?
-            .with_volume(lease.disk(), DEBUG)?,
+            .with_volume(&file.location())?,
         lease.disk().command("true").spawn(),
         claim.lend("lent")?,
         file.create().await?.into_owned()?,

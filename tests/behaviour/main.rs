@@ -8,6 +8,7 @@ mod background;
 mod blocking_code;
 mod blocking_mode;
 mod cancellation;
+mod claim_requests;
 mod claims;
 mod commands;
 mod copies;
@@ -25,6 +26,7 @@ mod names;
 #[cfg(target_os = "linux")]
 mod no_threads;
 mod ordering;
+mod owner_steps;
 #[cfg(target_os = "linux")]
 mod process_groups;
 #[cfg(target_os = "linux")]
@@ -33,6 +35,7 @@ mod readoption;
 mod real_paths;
 mod recovery;
 mod runtime;
+mod settings;
 mod several_disks;
 mod streams;
 mod sudden_exit;

@@ -106,7 +106,7 @@ async fn a_location_holds_nothing_and_needs_its_own_disk() -> TestResult {
 #[test]
 fn a_location_from_json_is_checked() -> TestResult {
     let owner = Owner::managing(&[1]);
-    owner.registry.offer_dataset(id(1), DEBUG)?;
+    owner.offer(id(1), DEBUG)?;
     let lease = owner.consumer.lease(id(1))?;
     let location =
         lease.disk().dataset(DEBUG)?.snapshot("s")?.join("a/b")?.location();
@@ -136,7 +136,7 @@ fn a_location_from_json_is_checked() -> TestResult {
 #[tokio::test]
 async fn a_foreign_path_is_found_in_the_innermost_dataset() -> TestResult {
     let mut rig = Rig::new().await;
-    let m2 = rig.sled.add_m2();
+    let m2 = rig.sled.add_m2().await;
     let (consumer, lease) = (rig.registry().consumer("a"), rig.lease("a"));
     rig.sled.create_dataset(rig.id, DEBUG.child("inner")?);
     let debug = lease.disk().dataset(DEBUG)?;
@@ -216,7 +216,9 @@ async fn the_ramdisk_has_only_what_it_offers() -> TestResult {
     let (consumer, root) = (rig.registry().consumer("a"), rig.sled.root());
     rig.sled.pools().create("rpool/zone")?;
     rig.registry().adopt(DiskSpec::ramdisk())?;
-    rig.registry().offer_dataset(DiskId::RAMDISK, DatasetName::RAMDISK_ZONE)?;
+    rig.registry()
+        .offer_dataset(DiskId::RAMDISK, DatasetName::RAMDISK_ZONE)
+        .await?;
     let zone = consumer.locate(root.join("zone/oxz_switch")).await?;
     assert_eq!(zone.disk(), DiskId::RAMDISK);
     assert_eq!(zone.to_string(), "[rpool/zone] oxz_switch");

@@ -155,8 +155,11 @@ async fn paused_time_waits_for_a_scan_and_not_for_a_retry() -> TestResult {
 async fn an_exported_pool_needs_no_scan() -> TestResult {
     let rig = audited().await;
     let release = rig.expunge().await;
-    let export = async |pool| rig.sled.pools().export(pool);
-    proof(&release).await.export(async |p| export(p.pool()).await).await??;
+    let pools = rig.sled.pools().clone();
+    proof(&release)
+        .await
+        .export(async move |p| pools.export(p.pool()))
+        .await??;
     let proof = outcome(&release).expect("there is no scan to wait for")?;
     assert_eq!(*proof.audit(), AuditReport::Exported);
     Ok(())
@@ -178,9 +181,8 @@ async fn an_unaudited_export_is_refused_beside_a_named_holder() -> TestResult {
     lease.release();
     assert!(names_us(&refusal().await));
     drop(file);
-    release
-        .export_unaudited(async |pool| rig.sled.pools().export(pool))
-        .await??;
+    let pools = rig.sled.pools().clone();
+    release.export_unaudited(async move |pool| pools.export(pool)).await??;
     Ok(())
 }
 
@@ -202,18 +204,20 @@ async fn a_pool_is_exported_when_only_the_audit_cannot_finish() -> TestResult {
 
     // Not while the pool is being imported for a later adoption.
     rig.registry().use_only_these_disks(Generation(3), [spec.clone()])?;
-    let import = rig.registry().import(spec.clone())?;
+    let import = start_import(rig.registry(), spec.clone())?;
     let refused = release.export_unaudited(async |_| Err("called")).await;
     assert!(matches!(refused, Err(ReleaseError::TimedOut(blockers))
         if blockers.waiting_for.contains(&Wait::Import)));
     drop(import);
 
-    let export = async |pool| {
-        let import = rig.registry().import(spec);
-        assert_eq!(import.err(), Some(FactError::BeingTornDown(rig.id)));
-        std::fs::remove_file(dir)?;
-        std::fs::rename(&moved, dir)?;
-        rig.sled.pools().export(pool)
+    let (registry, pools) = (rig.registry().clone(), rig.sled.pools().clone());
+    let (id, dir) = (rig.id, dir.to_owned());
+    let export = async move |pool| {
+        let import = start_import(&registry, spec);
+        assert_eq!(import.err(), Some(FactError::BeingTornDown(id)));
+        std::fs::remove_file(&dir)?;
+        std::fs::rename(&moved, &dir)?;
+        pools.export(pool)
     };
     release.export_unaudited(export).await??;
     let status = rig.registry().disk_status(rig.id).unwrap();

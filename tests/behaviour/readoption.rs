@@ -12,7 +12,7 @@ fn assert_back_in_use(release: &disk_lease::Release) {
 fn a_reused_name_waits_for_the_old_holders_and_proofs() -> TestResult {
     for new in [u2(1), u2_with(1, 2, 2), u2_with(2, 1, 2), u2_with(2, 2, 1)] {
         let owner = Owner::managing(&[1]);
-        owner.registry.offer_dataset(id(1), DEBUG)?;
+        owner.offer(id(1), DEBUG)?;
         let old = owner.consumer.lease(id(1))?;
         let release = owner.want(2, &[]).remove(0);
         owner.registry.use_only_these_disks(Generation(3), [new.clone()])?;
@@ -91,10 +91,10 @@ fn the_old_pool_of_a_reused_id_is_not_leased() -> TestResult {
 #[test]
 fn a_pulled_disk_returns_with_its_claims_once_its_leases_end() -> TestResult {
     let owner = Owner::managing(&[1]);
-    owner.registry.offer_dataset(id(1), ZONE)?;
+    owner.offer(id(1), ZONE)?;
     let (zone, old) = (owner.claim(1, "zone")?, owner.consumer.lease(id(1))?);
     let lost = owner.registry.lose(id(1))?;
-    assert!(zone.is_release_requested());
+    assert!(zone.release_request().is_some());
 
     owner.registry.adopt(u2(1))?;
     assert_eq!(kind(owner.consumer.lease(id(1))), ErrorKind::Pending);
@@ -105,7 +105,7 @@ fn a_pulled_disk_returns_with_its_claims_once_its_leases_end() -> TestResult {
 
     assert_eq!(owner.state(1), "managed");
     assert_eq!(owner.status(1).datasets, [ZONE]);
-    assert!(!zone.is_release_requested());
+    assert!(zone.release_request().is_none());
     assert_back_in_use(&lost);
     lost.fence();
     zone.lend("bundler")?.release();

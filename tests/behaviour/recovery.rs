@@ -46,8 +46,8 @@ fn a_survivor_is_claimed_on_an_unwanted_disk() -> TestResult {
     assert_eq!(kind(owner.claim(1, "new")), ErrorKind::Releasing);
     let unmanaged = owner.consumer.locate_dataset(&zvol);
     assert_eq!(kind(unmanaged), ErrorKind::UnmanagedDisk);
-    let survivor = recovery.claim_volume(&owner.consumer, "vm", &found, &[])?;
-    assert!(survivor.is_release_requested());
+    let survivor = recovery.claim(&owner.consumer, "vm", &found, &[])?;
+    assert!(survivor.release_request().is_some());
     recovery.finish();
     assert_eq!(held_by(&release), ["test: claim vm"]);
     assert_eq!(owner.through(), None);
@@ -90,7 +90,7 @@ fn a_survivor_is_claimed_on_each_pool_that_shares_an_id() -> TestResult {
     owner.registry.adopt(u2(1))?;
     owner.registry.adopt(u2_with(1, 2, 2))?;
     let zvol = recovery.locate_dataset(&format!("{}/vol", pool(2)))?;
-    _ = recovery.claim_volume(&owner.consumer, "vm", &zvol, &[])?;
+    _ = recovery.claim(&owner.consumer, "vm", &zvol, &[])?;
     recovery.finish();
     let release = owner.registry.release(id(1)).unwrap();
     assert_eq!(release.pool(), pool(2));
@@ -120,10 +120,10 @@ async fn a_survivors_root_is_found_by_its_path() -> TestResult {
     assert_eq!(kind(recovery.locate(&dir).await), ErrorKind::UnmanagedDisk);
 
     registry.adopt(u2(1))?;
-    registry.offer_dataset(id(1), ZONE)?;
     assert_eq!(kind(zones.locate(&dir).await), ErrorKind::UnmanagedDisk);
     let root = recovery.locate(&dir).await?;
     assert_eq!(*root.dataset(), ZONE.child("oxz_a")?);
-    assert_eq!(recovery.claim(&zones, "oxz_a", &root, &[])?.path(), dir);
+    registry.offer_dataset(id(1), ZONE).await?;
+    assert_eq!(recovery.claim(&zones, "oxz_a", &root, &[])?.path().await?, dir);
     Ok(())
 }

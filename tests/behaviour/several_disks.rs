@@ -10,7 +10,7 @@ use crate::support::*;
 fn offering(disks: &[u128]) -> Owner {
     let owner = Owner::managing(disks);
     for &disk in disks {
-        owner.registry.offer_dataset(id(disk), DEBUG).unwrap();
+        owner.offer(id(disk), DEBUG).unwrap();
     }
     owner
 }
@@ -30,11 +30,12 @@ fn each_disk_is_leased_once_at_its_first_use() -> TestResult {
     leases.add(owner.consumer.lease(id(2))?);
     assert_eq!(holders(&owner), [0, 1, 0]);
 
-    // What it holds stays usable, and what has left is not taken.
+    // What it holds stays usable by name, and what has left is never chosen.
     let left = owner.want(2, &[1]);
     let disks =
         |all: Vec<Dataset>| Vec::from_iter(all.iter().map(|d| d.disk().id()));
-    assert_eq!(disks(leases.datasets(DEBUG)), [id(1), id(2)]);
+    assert_eq!(disks(leases.datasets(DEBUG)), [id(1)]);
+    leases.disk(id(2))?.dataset(DEBUG)?;
     assert!(leases.datasets(ZONE).is_empty());
     assert_eq!(kind(leases.disk(id(3))), ErrorKind::Releasing);
     assert_eq!(kind(leases.disk(pool(4))), ErrorKind::UnknownDisk);
@@ -115,5 +116,23 @@ fn lease_each_holds_one_disk_at_a_time_and_skips_what_has_left() -> TestResult {
     owner.registry.withdraw_dataset(id(3), DEBUG)?;
     let rest = each.map(|lease| Lease::from(lease).disk_id());
     assert_eq!(Vec::from_iter(rest), [id(4)]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn work_is_dropped_when_a_disk_that_it_leased_is_asked_for() -> TestResult
+{
+    let owner = offering(&[1, 2, 3]);
+    let leases = owner.consumer.leases();
+    assert_eq!(leases.run_until_release_requested(async { 7 }).await?, 7);
+    let mut job = pin!(leases.run_until_release_requested(async {
+        leases.disk(id(2)).unwrap();
+        std::future::pending::<()>().await;
+    }));
+    assert!(poll!(&mut job).is_pending());
+    owner.want(2, &[2]);
+    assert!(poll!(&mut job).is_pending());
+    owner.want(3, &[]);
+    assert_eq!(kind(soon(job).await), ErrorKind::Releasing);
     Ok(())
 }

@@ -1,16 +1,15 @@
 //! Destroying datasets and exporting pools.
 
-use std::cell::Cell;
 use std::future::pending;
 use std::io;
 use std::pin::pin;
 use std::time::Duration;
 
 use disk_lease::{
-    DatasetName, ErrorKind, FactError, Generation, Registry, Release,
-    ReleaseError, Relinquished, Removal, Wait, Withdrawn,
+    DatasetName, ErrorKind, FactError, Generation, Release, ReleaseError,
+    Relinquished, Removal, Wait, Withdrawn,
 };
-use futures::{FutureExt, poll};
+use futures::poll;
 
 use crate::support::*;
 
@@ -37,26 +36,21 @@ async fn export(release: &Release) {
 async fn a_destroy_that_does_not_succeed_leaves_no_trace() -> TestResult {
     let rig = Rig::new().await;
     let (registry, lease) = (rig.registry(), rig.lease("test"));
-    registry.offer_dataset(rig.id, DEBUG.child("inner")?)?;
+    registry.offer_dataset(rig.id, DEBUG.child("inner")?).await?;
     let before = datasets(&rig);
     let is_usable =
         || lease.disk().dataset(DEBUG).is_ok() && datasets(&rig) == before;
 
-    let missing = async |_: &Withdrawn| {
+    for ending in [Ending::Fails, Ending::Panics] {
+        let destroy = start_destroy(registry, rig.id, DEBUG)?;
         assert_eq!(kind(lease.disk().dataset(DEBUG)), ErrorKind::Withdrawn);
-        assert_eq!(
-            registry.offer_dataset(rig.id, DEBUG),
-            Err(FactError::ProofHeld(DEBUG))
-        );
-        Err::<(), _>("it never existed")
-    };
-    let failed = registry.destroy_dataset(rig.id, DEBUG, NOW, missing).await?;
-    assert!(failed == Err("it never existed") && is_usable());
+        let offer = registry.offer_dataset(rig.id, DEBUG).await;
+        assert_eq!(offer, Err(FactError::ProofHeld(DEBUG)));
+        destroy.end(ending);
+        assert!(is_usable());
+    }
 
     let hang = async |_: &Withdrawn| pending::<io::Result<()>>().await;
-    start_and_cancel(registry.destroy_dataset(rig.id, DEBUG, NOW, hang));
-    assert!(is_usable());
-
     let _file = path(&lease, "file").create().await?;
     let busy = registry.destroy_dataset(rig.id, DEBUG, NOW, hang).await;
     assert!(matches!(busy, Err(ReleaseError::TimedOut(blockers))
@@ -81,10 +75,7 @@ async fn a_failed_destroy_does_not_undo_another_withdrawal() -> TestResult {
     let destroy =
         |name| rig.registry().destroy_dataset(rig.id, name, NOW, fail);
     rig.registry().withdraw_dataset(rig.id, DEBUG)?;
-    let hang = async |_: &Withdrawn| pending::<io::Result<()>>().await;
-    let mut other =
-        Box::pin(rig.registry().destroy_dataset(rig.id, ZONE, NOW, hang));
-    assert!(poll!(&mut other).is_pending());
+    let other = start_destroy(rig.registry(), rig.id, ZONE)?;
 
     assert_eq!([destroy(DEBUG).await?, destroy(ZONE).await?], [Err(()); 2]);
     assert_eq!(datasets(&rig).1, [DEBUG, ZONE]);
@@ -98,7 +89,7 @@ async fn a_destroyed_name_is_as_if_never_offered_or_withdrawn() -> TestResult {
     let rig = Rig::new().await;
     let (registry, lease) = (rig.registry(), rig.lease("test"));
     let (debug, before) = (lease.disk().dataset(DEBUG)?, datasets(&rig));
-    registry.offer_dataset(rig.id, DEBUG.child("a/offered")?)?;
+    registry.offer_dataset(rig.id, DEBUG.child("a/offered")?).await?;
     let [inner, proved, _sibling] = ["a/b", "a/c", "ab"].map(|name| {
         registry.withdraw_dataset(rig.id, DEBUG.child(name).unwrap()).unwrap()
     });
@@ -118,7 +109,7 @@ async fn a_destroyed_name_is_as_if_never_offered_or_withdrawn() -> TestResult {
     assert_eq!(datasets(&rig), (before.0, vec![DEBUG.child("ab")?]));
 
     registry.destroy_dataset(rig.id, DEBUG, NOW, succeed).await??;
-    assert_eq!(kind(lease.disk().dataset(DEBUG)), ErrorKind::NotMounted);
+    assert_eq!(kind(lease.disk().dataset(DEBUG)), ErrorKind::NotOffered);
     Ok(())
 }
 
@@ -132,16 +123,8 @@ async fn a_disk_is_not_relinquished_while_a_dataset_is_destroyed() -> TestResult
         if is_expunged_first {
             rig.expunge().await;
         }
-        let is_running = Cell::new(false);
-        let hang = async |_: &Withdrawn| {
-            is_running.set(true);
-            pending::<io::Result<()>>().await
-        };
-        let mut destroy = Box::pin(
-            rig.registry().destroy_dataset(rig.id, DEBUG, PATIENCE, hang),
-        );
-        until(|| destroy.as_mut().now_or_never().is_none() && is_running.get())
-            .await;
+        let destroy = start_destroy(rig.registry(), rig.id, DEBUG)?;
+        destroy.cancel();
         let release = rig.expunge().await;
         lease.release();
 
@@ -180,8 +163,8 @@ async fn a_disk_is_exported_only_once_the_mount_table_agrees() -> TestResult {
         (ReleaseError::StillMounted(release.pool()), not_yet)
     );
 
-    let export =
-        async |proof: &Relinquished| rig.sled.pools().export(proof.pool());
+    let pools = rig.sled.pools().clone();
+    let export = async move |proof: &Relinquished| pools.export(proof.pool());
     proof(&release).await.export(export).await??;
     assert_eq!(progress(), (Removal::Exported, Some(Generation(2))));
     let again = proof(&release).await.export(async |_| Err("called twice"));
@@ -221,9 +204,10 @@ async fn a_pool_adopted_during_its_export_is_not_managed() -> TestResult {
     let owner = Owner::managing(&[1]);
     let proof = proof(&owner.want(2, &[])[0]).await;
     owner.want(3, &[1]);
-    proof.export(async |_| owner.registry.adopt(u2(1))).await??;
+    let registry = owner.registry.clone();
+    proof.export(async move |_| registry.adopt(u2(1))).await??;
     assert_eq!(owner.status(1).waiting_for, [Wait::Adoption]);
-    owner.registry.import(u2(1))?.adopted();
+    owner.import(1, Ending::Succeeds)?;
     assert_eq!(owner.state(1), "managed");
     Ok(())
 }
@@ -263,38 +247,5 @@ async fn a_held_disk_does_not_hold_back_the_answer_for_another() -> TestResult {
         [Releasing, Exported, Wanted, Unknown]
     );
     assert_eq!(progress(2, 4), NotApplied);
-    Ok(())
-}
-
-/// As in an HTTP handler, whose closures borrow `self`.
-#[tokio::test]
-async fn teardown_runs_in_a_task_with_closures_that_borrow() -> TestResult {
-    struct Agent(Registry, String);
-    impl Agent {
-        async fn zfs(&self, argument: &str) -> io::Result<()> {
-            tokio::task::yield_now().await;
-            assert!(argument.starts_with(&self.1));
-            Ok(())
-        }
-
-        async fn tear_down(&self) -> TestResult {
-            let destroy = async |p: &Withdrawn| self.zfs(&p.zfs_name()).await;
-            self.0.destroy_dataset(id(1), DEBUG, NOW, destroy).await??;
-            let left = self.0.use_only_these_disks(Generation(2), [])?;
-            let proof = left[0].relinquished().await?;
-            proof
-                .export(async |p| self.zfs(&p.pool().to_string()).await)
-                .await??;
-            let export = left[1].export_unaudited(async |pool| {
-                self.zfs(&pool.to_string()).await
-            });
-            Ok(export.await??)
-        }
-    }
-    let owner = Owner::managing(&[1, 2]);
-    let agent = Agent(owner.registry.clone(), "oxp_".into());
-    tokio::spawn(async move { agent.tear_down().await }).await??;
-    assert_eq!(owner.exported_through(), Some(2));
-    assert!(owner.registry.flush().now_or_never().is_some());
     Ok(())
 }

@@ -14,7 +14,7 @@ static_assertions::assert_impl_all!(TestSled: Send, Sync);
 #[tokio::test]
 async fn a_disk_has_the_ids_that_were_chosen() -> TestResult {
     let mut sled = TestSled::new(0).await;
-    let disk = sled.add_disk(u2(1));
+    let disk = sled.add_disk(u2(1)).await;
     assert_eq!(sled.disk_ids(), [id(1)]);
     let lease = sled.registry().consumer("test").lease(disk)?;
     let file = path(&lease, "file");
@@ -75,7 +75,7 @@ fn the_pools_refuse_what_zfs_would() -> TestResult {
 #[tokio::test]
 async fn the_global_zone_has_snapshots() -> TestResult {
     let mut sled = TestSled::new(1).await;
-    let ramdisk = sled.add_disk(DiskSpec::ramdisk());
+    let ramdisk = sled.add_disk(DiskSpec::ramdisk()).await;
     fs::write(sled.root().join("log"), "before")?;
     fs::write(sled.root().join("zone/other"), "")?;
     let global = sled.location(ramdisk, DatasetName::GLOBAL_ZONE);
@@ -100,7 +100,7 @@ async fn a_new_registry_finds_the_same_mounts() -> TestResult {
     let (registry, recovery) = rig.sled.pools().registry(&log);
     registry.use_only_these_disks(Generation(1), [rig.sled.spec(rig.id)])?;
     registry.adopt(rig.sled.spec(rig.id))?;
-    registry.offer_dataset(rig.id, ZONE)?;
+    registry.offer_dataset(rig.id, ZONE).await?;
     recovery.finish();
     let found =
         registry.consumer("test").locate(rig.sled.real_path(&zone)).await?;

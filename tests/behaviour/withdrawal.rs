@@ -33,8 +33,8 @@ async fn new_work_is_refused_there_and_below_and_nowhere_else() -> TestResult {
     let (debug, zone) =
         (lease.disk().dataset(DEBUG)?, lease.disk().dataset(ZONE)?);
     let (nested, lookalike) = (debug.nested("a")?, "crypt/debugger".parse()?);
-    rig.registry().offer_dataset(rig.id, nested.name().clone())?;
-    rig.registry().offer_dataset(rig.id, lookalike)?;
+    rig.registry().offer_dataset(rig.id, nested.name().clone()).await?;
+    rig.registry().offer_dataset(rig.id, lookalike).await?;
     let mut requested = pin!(nested.release_requested());
     assert!(poll!(&mut requested).is_pending());
 
@@ -47,7 +47,7 @@ async fn new_work_is_refused_there_and_below_and_nowhere_else() -> TestResult {
             kind(lease.disk().dataset(dataset.name().clone())),
             kind(dataset.join("file")?.write("x").await),
             kind(dataset.snapshot("s")?.read_dir().await),
-            kind(dataset.prepare_claim("key")),
+            kind(dataset.root().prepare_claim("key")),
             kind(command.output().await),
         ] {
             assert_eq!(refused, ErrorKind::Withdrawn);
@@ -70,10 +70,10 @@ async fn files_claims_and_commands_within_it_delay_the_proof() -> TestResult {
     let (lease, bystander) = (rig.lease("user"), rig.lease("bystander"));
     let zone = bystander.disk().dataset(ZONE)?;
     let _elsewhere =
-        (zone.root().tempfile().await?, zone.prepare_claim("key")?);
+        (zone.root().tempfile().await?, zone.root().prepare_claim("key")?);
     let nested = lease.disk().dataset(DEBUG)?.nested("a")?;
     let mut file = path(&lease, "file").create().await?.into_owned()?;
-    let claim = nested.prepare_claim("key")?.begin();
+    let claim = nested.root().prepare_claim("key")?.begin();
     let cat = lease.disk().command("cat").current_dir(&path(&lease, ""));
     let child = cat.stdin(Stdio::piped()).spawn().await?;
     let mut requested = pin!(file.release_requested());
@@ -83,7 +83,7 @@ async fn files_claims_and_commands_within_it_delay_the_proof() -> TestResult {
     let users =
         ["user: lease, file file", "user: claim key", "user: command cat"];
     assert_eq!(used_by(&withdrawal), users);
-    assert!(claim.is_release_requested() && poll!(requested).is_ready());
+    assert!(claim.release_request().is_some() && poll!(requested).is_ready());
     let status = rig.registry().disk_status(rig.id).unwrap();
     assert_eq!(status.withdrawals[0].dataset, DEBUG);
     assert_eq!(describe(&status.withdrawals[0].blockers.holders), users);
@@ -130,11 +130,11 @@ async fn a_claimed_path_inside_a_nested_dataset_delays_it() -> TestResult {
     let location = consumer.locate(root).await?;
     let claim = consumer.prepare_claim("a", &location)?.begin();
     drop(now(&withdraw(&rig, ZONE.child("oxz_b")?))?);
-    assert!(!claim.is_release_requested());
+    assert!(claim.release_request().is_none());
 
     let withdrawal = withdraw(&rig, ZONE.child("oxz_a")?);
     assert_eq!(used_by(&withdrawal), ["zones: claim a"]);
-    assert!(claim.is_release_requested());
+    assert!(claim.release_request().is_some());
     assert_eq!(
         kind(consumer.prepare_claim("b", &location)),
         ErrorKind::Withdrawn
@@ -149,8 +149,10 @@ async fn nested_withdrawals_end_apart() -> TestResult {
     let rig = Rig::new().await;
     let lease = rig.lease("test");
     let debug = lease.disk().dataset(DEBUG)?;
-    let (above, below) =
-        (debug.prepare_claim("a")?, debug.nested("b")?.prepare_claim("b")?);
+    let (above, below) = (
+        debug.root().prepare_claim("a")?,
+        debug.nested("b")?.root().prepare_claim("b")?,
+    );
     let outer = withdraw(&rig, DEBUG);
     let inner = withdraw(&rig, DEBUG.child("b")?);
     assert_eq!(used_by(&inner), ["test: claim b"]);
@@ -174,7 +176,7 @@ async fn its_fence_cuts_only_its_files() -> TestResult {
     drop(soon(withdrawal.withdrawn()).await?);
     assert_eq!(rig.real("file"), "accepted");
 
-    rig.registry().offer_dataset(rig.id, DEBUG)?;
+    rig.registry().offer_dataset(rig.id, DEBUG).await?;
     let mut reopened = path(&lease, "file").append().await?;
     withdrawal.fence();
     assert_eq!(kind(cut.write(b"x").await), ErrorKind::Fenced);
@@ -186,14 +188,21 @@ async fn its_fence_cuts_only_its_files() -> TestResult {
 #[tokio::test]
 async fn it_is_offered_again_only_without_a_proof() -> TestResult {
     let rig = Rig::new().await;
-    let offer = |name| rig.registry().offer_dataset(rig.id, name);
+    let offer = |name| {
+        rig.registry().offer_dataset(rig.id, name).now_or_never().unwrap()
+    };
     let find = || rig.registry().withdrawal(rig.id, &DEBUG);
-    let claim =
-        rig.lease("test").disk().dataset(DEBUG)?.prepare_claim("key")?.begin();
+    let claim = rig
+        .lease("test")
+        .disk()
+        .dataset(DEBUG)?
+        .root()
+        .prepare_claim("key")?
+        .begin();
     assert!(find().is_none());
     let cancelled = withdraw(&rig, DEBUG);
     offer(DEBUG)?;
-    assert!(!claim.is_release_requested());
+    assert!(claim.release_request().is_none());
     claim.retract();
     assert_eq!(now(&cancelled).err(), Some(ReleaseError::BackInUse));
 

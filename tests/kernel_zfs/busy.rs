@@ -1,5 +1,7 @@
 //! However busy a pool was, ZFS lets it go at the first try after a proof.
 
+use std::sync::Arc;
+
 use camino::Utf8Path;
 use rustix::io::Errno;
 use rustix::mount::{UnmountFlags, unmount};
@@ -29,12 +31,13 @@ tests! {
 
 async fn rounds(count: u64, ending: Ending, company: Company) {
     let Some((sled, [pool])) = sled::boot().await else { return };
-    let mounts: &dyn Mounts = match ending {
-        Ending::Expunge | Ending::Fence => &pool,
-        Ending::Withdrawal => &Unmounted(&pool),
-        Ending::Destruction => &Destroyed(&pool),
+    let id = pool.id;
+    let mounts: Arc<dyn Mounts> = match ending {
+        Ending::Expunge | Ending::Fence => Arc::new(pool),
+        Ending::Withdrawal => Arc::new(Unmounted(pool)),
+        Ending::Destruction => Arc::new(Destroyed(pool)),
     };
-    let rounds = Rounds { sled: &sled, id: pool.id, mounts, ending };
+    let rounds = Rounds { sled: &sled, id, mounts, ending };
     rounds.judge(count, company).await;
 }
 
@@ -51,9 +54,9 @@ impl Mounts for Pool {
 }
 
 /// A pool whose nested dataset is unmounted.
-struct Unmounted<'a>(&'a Pool);
+struct Unmounted(Pool);
 
-impl Mounts for Unmounted<'_> {
+impl Mounts for Unmounted {
     fn mount(&self) {
         run(&["zfs", "mount", &self.0.dataset(nested())]);
     }
@@ -64,9 +67,9 @@ impl Mounts for Unmounted<'_> {
 }
 
 /// A pool whose nested dataset is destroyed.
-struct Destroyed<'a>(&'a Pool);
+struct Destroyed(Pool);
 
-impl Mounts for Destroyed<'_> {
+impl Mounts for Destroyed {
     fn mount(&self) {
         run(&["zfs", "create", &self.0.dataset(nested())]);
     }

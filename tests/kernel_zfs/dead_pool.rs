@@ -12,6 +12,8 @@ use disk_lease::{
 };
 use slog::{Discard, Logger, o};
 use tokio::io::AsyncWriteExt;
+use tokio::sync::oneshot;
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use crate::guest;
@@ -194,21 +196,25 @@ async fn that_was_idle_is_relinquished_but_its_export_hangs() {
     dead.kill().await;
     let release = sled.expunge(dead.id).await;
 
-    let mut hung = None;
-    let export = sled::proof(&release).await.export(async |_| {
-        let child = hung.insert(spawn(&["zpool", "export", &dead.name]));
-        until_blocked_in("txg_wait_synced", child).await;
-        Err("past its deadline")
+    let ((started, has_started), name) =
+        (oneshot::channel(), dead.name.clone());
+    let export = sled::proof(&release).await.export(async move |_| {
+        let mut zpool = spawn(&["zpool", "export", &name]);
+        until_blocked_in("txg_wait_synced", &zpool).await;
+        started.send(()).unwrap();
+        let status =
+            spawn_blocking(move || zpool.wait().unwrap()).await.unwrap();
+        status.success().then_some(()).ok_or(status)
     });
-    export.await.unwrap().unwrap_err();
+    assert!(timeout(Duration::from_secs(3), export).await.is_err());
+    has_started.await.unwrap();
     assert!(!is_exported(&sled, dead.id));
     sled::export(&sled, &sled.expunge(healthy.id).await, &healthy).await;
 
+    // Nobody waits for the export any longer, and its success is still recorded.
     dead.revive();
-    assert!(hung.unwrap().wait().unwrap().success());
-    let gone = async |_: &_| dead.state().map_or(Ok(()), Err);
-    sled::proof(&release).await.export(gone).await.unwrap().unwrap();
-    assert!(is_exported(&sled, dead.id));
+    until("it is exported", || is_exported(&sled, dead.id)).await;
+    assert_eq!(dead.state(), None);
 }
 
 /// Why `docs/operating.md` has teardown write to a pool before it exports.

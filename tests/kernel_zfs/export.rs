@@ -10,7 +10,7 @@ use disk_lease::{
 use crate::run::{run, try_run};
 use crate::sled::{
     self, PATIENCE, end, export, is_exported, lease, nested, outsider, path,
-    proof, status,
+    proof,
 };
 
 #[tokio::test]
@@ -30,7 +30,9 @@ async fn ends_a_path_that_is_typed_by_hand() {
 
     let second = proof(&release).await;
     let latecomer = outsider(|c| c.current_dir(pool.path("")));
-    let refusal = second.export(async |_| pool.try_export()).await.unwrap();
+    let busy = pool.clone();
+    let refusal =
+        second.export(async move |_| busy.try_export()).await.unwrap();
     assert!(refusal.unwrap_err().contains("busy"));
     assert_eq!(progress(), Removal::Relinquished);
     assert_eq!(registry.inventory().exported_through, Some(Generation(1)));
@@ -47,11 +49,13 @@ async fn ends_a_path_that_is_typed_by_hand() {
     );
 
     registry.use_only_these_disks(Generation(3), [sled.spec(pool.id)]).unwrap();
-    let import = registry.import(sled.spec(pool.id)).unwrap();
-    pool.import();
-    assert_eq!(status(&sled, pool.id).state, DiskState::Importing);
-    import.adopted();
-    registry.offer_dataset(pool.id, DatasetName::DEBUG).unwrap();
+    let (owner, returning) = (registry.clone(), pool.clone());
+    let import = registry.import(sled.spec(pool.id), async move || {
+        returning.import();
+        io::Result::Ok(owner.disk_status(returning.id).unwrap().state)
+    });
+    assert_eq!(import.await.unwrap().unwrap(), DiskState::Importing);
+    registry.offer_dataset(pool.id, DatasetName::DEBUG).await.unwrap();
     assert!(!is_exported(&sled, pool.id));
     let holder = lease(&sled, pool.id);
     assert_eq!(path(&holder, "file").read().await.unwrap(), b"by hand");
@@ -72,8 +76,8 @@ async fn of_a_pool_whose_nested_dataset_came_and_went() {
 
     // ZFS refuses to destroy a dataset that has a snapshot.
     run(&["zfs", "snapshot", &format!("{name}@s")]);
-    let destroy = async |flags| {
-        let destroy = async |proof: &Withdrawn| {
+    let destroy = async |flags: &'static str| {
+        let destroy = async move |proof: &Withdrawn| {
             try_run(&["zfs", "destroy", flags, &proof.zfs_name()])
         };
         let destroyed =

@@ -86,7 +86,7 @@ async fn processes_across_lazy_unmounts_straight_after_the_offers() {
         run(&["zfs", "create", &pool.dataset(name.as_str())]);
         let dir = pool.path(&n.to_string());
         shells.push(outsider(|c| c.current_dir(&dir)));
-        sled.registry().offer_dataset(pool.id, name).unwrap();
+        sled.registry().offer_dataset(pool.id, name).await.unwrap();
         unmount(dir.as_str(), UnmountFlags::DETACH).unwrap();
     }
     let release = sled.expunge(pool.id).await;

@@ -38,9 +38,9 @@ impl Zfs for Kernel {
 async fn every_case_passes_as_on_the_test_sled() {
     let Some((mut sled, [first, _])) = sled::boot().await else { return };
     run(&["zfs", "create", &first.dataset(DatasetName::ZONE)]);
-    let m2 = sled.add_m2();
+    let m2 = sled.add_m2().await;
     Pool::create(&sled, m2, Device(2));
-    sled.add_disk(DiskSpec::ramdisk());
+    sled.add_disk(DiskSpec::ramdisk()).await;
 
     let layout = Layout { sled: &sled, zfs: Kernel, m2 };
     macro_rules! in_turn {

@@ -11,6 +11,7 @@ use crate::guest::Device;
 use crate::run::{run, try_run};
 use crate::sled::{nested, until};
 
+#[derive(Clone)]
 pub struct Pool {
     pub id: DiskId,
     pub name: String,

@@ -98,7 +98,7 @@ async fn a_rollback(sickness: Sickness) {
     let mut control = spawn(&["grep", "-q", "nothing", "/proc/self/mountinfo"]);
     until_blocked_in("zpl_show_devname", &control).await;
 
-    registry.offer_dataset(healthy.id, nested()).unwrap();
+    registry.offer_dataset(healthy.id, nested()).await.unwrap();
     let lost = registry.lose(sick.id).unwrap();
     let release = sled.expunge(leaving.id).await;
     path(&holder, "file").write("carries on").await.unwrap();
@@ -171,8 +171,9 @@ async fn a_process_stuck_in_mmap_on_a_dead_pool() {
     until("the pid is named", || names(release.blockers(), &culprit)).await;
     assert_no_proof(&release).await;
     println!("{}", sled.registry().inventory());
+    let pool = healthy.clone();
     release
-        .export_unaudited(async |_| healthy.try_export())
+        .export_unaudited(async move |_| pool.try_export())
         .await
         .unwrap()
         .unwrap();
@@ -186,7 +187,8 @@ async fn a_process_stuck_in_mmap_on_a_dead_pool() {
     end(shell);
     busy.try_export().unwrap();
     assert_no_proof(&held).await;
-    let check = async |_| busy.state().map_or(Ok(()), Err);
+    let pool = busy.clone();
+    let check = async move |_| pool.state().map_or(Ok(()), Err);
     held.export_unaudited(check).await.unwrap().unwrap();
     assert!(is_exported(&sled, busy.id));
     assert!(control.try_wait().unwrap().is_none(), "the process answered");

@@ -29,10 +29,10 @@ pub async fn create<const N: usize>() -> (TestSled, [Pool; N]) {
     let production = |config: &mut _| *config = RegistryConfig::default();
     let sled = TestSled::with_config(N, &log, production).await;
     let pools = std::array::from_fn(|n| {
-        let pool = Pool::create(&sled, sled.disk_ids()[n], Device(n as u8));
-        sled.registry().offer_dataset(pool.id, DatasetName::DEBUG).unwrap();
-        pool
+        Pool::create(&sled, sled.disk_ids()[n], Device(n as u8))
     });
+    let ids = sled.disk_ids().to_vec();
+    sled.registry().offer_datasets(ids, [DatasetName::DEBUG]).await.unwrap();
     (sled, pools)
 }
 
@@ -82,9 +82,10 @@ pub async fn assert_held_by(release: &Release, child: &Child) {
 
 /// Checks that the disk drains, and that its pool exports at the first try.
 pub async fn export(sled: &TestSled, release: &Release, pool: &Pool) {
-    let exported = proof(release).await.export(async |_| pool.try_export());
-    exported.await.unwrap().unwrap();
-    assert!(is_exported(sled, pool.id));
+    let (id, pool) = (pool.id, pool.clone());
+    let proof = proof(release).await;
+    proof.export(async move |_| pool.try_export()).await.unwrap().unwrap();
+    assert!(is_exported(sled, id));
 }
 
 pub fn is_exported(sled: &TestSled, id: DiskId) -> bool {

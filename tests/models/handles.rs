@@ -4,18 +4,22 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use disk_lease::{
-    Blocking, Claim, DatasetName, Import, Lease, LeasedChild, Pathless,
-    PendingClaim, Result,
+    Blocking, Claim, DatasetName, Lease, LeasedChild, PendingClaim, Result,
 };
+
+use crate::underway::Underway;
 
 pub enum Handle {
     Lease(Lease),
-    PendingClaim(PendingClaim<Pathless>),
-    Claim(Claim<Pathless>),
+    PendingClaim(PendingClaim),
+    Claim(Claim),
     Command(LeasedChild<Blocking>),
     /// A thread is inside `with_real_path`, through this lease.
     RealPath(Arc<Lease>, mpsc::Sender<()>, JoinHandle<Result<()>>),
-    Import(Import),
+    /// A claim whose handles have all been dropped, by its key.
+    Abandoned(String),
+    Import(Underway),
+    Destroy(Underway),
 }
 
 impl Handle {
@@ -42,6 +46,13 @@ impl Handle {
         }
     }
 
+    pub fn owners_call(&self) -> Option<&Underway> {
+        match self {
+            Self::Import(call) | Self::Destroy(call) => Some(call),
+            _ => None,
+        }
+    }
+
     pub fn lease(&self) -> Option<&Lease> {
         match self {
             Self::Lease(lease) => Some(lease),
@@ -52,12 +63,13 @@ impl Handle {
 
     pub fn is_release_requested(&self) -> Option<bool> {
         match self {
-            Self::Claim(claim) => Some(claim.is_release_requested()),
+            Self::Claim(claim) => Some(claim.release_request().is_some()),
             _ => self.lease().map(Lease::is_release_requested),
         }
     }
 
-    /// Returns once it no longer holds its disk. An import fails.
+    /// Returns once it no longer holds its disk, unless it is abandoned. The
+    /// closure of an import or a destroy panics.
     pub fn end(self) {
         match self {
             Self::Claim(claim) => claim.retract(),
@@ -70,7 +82,8 @@ impl Handle {
                 thread.join().unwrap().unwrap();
             }
             Self::PendingClaim(claim) => drop(claim),
-            Self::Lease(_) | Self::Import(_) => {}
+            Self::Lease(_) | Self::Abandoned(_) => {}
+            Self::Import(call) | Self::Destroy(call) => drop(call),
         }
     }
 }

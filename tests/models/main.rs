@@ -8,6 +8,8 @@ mod handles;
 mod naive_registry;
 mod paths;
 mod registry;
+#[path = "../support/underway.rs"]
+mod underway;
 mod withdrawals;
 
 use std::fmt::Debug;

@@ -2,22 +2,29 @@
 //! ids, pools and serial numbers that they are reused all the time.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use camino::Utf8Path;
 use disk_lease::{
-    Audit, Consumer, DatasetName, DiskId, DiskIdentity, DiskSpec, DiskState,
-    DiskStatus, ErrorKind, Generation, IntentError, Location, PoolName,
-    Recovery, Registry, RegistryConfig, Release, Relinquished,
+    Audit, Claim, Consumer, DatasetName, DiskId, DiskIdentity, DiskSpec,
+    DiskState, DiskStatus, ErrorKind, Generation, IntentError, Location,
+    PoolName, Recovery, Registry, RegistryConfig, Release, ReleaseError,
+    Relinquished,
 };
 use futures::FutureExt;
 use uuid::Uuid;
 
 use crate::handles::Handle;
 use crate::naive_registry::{Model, Spec, User};
+use crate::underway::{Ending, Underway};
 use crate::{Case, cases};
 
 const NAMES: u8 = 4;
 const ZONE: DatasetName = DatasetName::ZONE;
+const ENDINGS: [Ending; 5] = {
+    use Ending::*;
+    [Succeeds, Succeeds, Succeeds, Fails, Panics]
+};
 
 fn disk_id(id: u8) -> DiskId {
     DiskId(Uuid::from_u128(id.into()))
@@ -49,6 +56,12 @@ fn check_bounds(is: bool, may: bool, must: bool) {
     assert!(is || !must, "it is not so, and must be");
 }
 
+enum Proof {
+    Held(Relinquished),
+    /// The owner's closure has it.
+    Exporting(Underway),
+}
+
 /// `handles` and `proofs` are in the order of the model's.
 struct World {
     registry: Registry,
@@ -56,7 +69,9 @@ struct World {
     consumer: Consumer,
     model: Model,
     handles: Vec<Handle>,
-    proofs: Vec<Relinquished>,
+    proofs: Vec<Proof>,
+    /// The keys of the claims whose current request the consumer has heard.
+    heard: BTreeSet<String>,
     releases: Vec<Release>,
 }
 
@@ -70,10 +85,11 @@ fn the_registry_keeps_its_documented_rules() {
     let (mut states, mut survivors) = (BTreeSet::new(), BTreeSet::new());
     for mut case in cases(400) {
         let mut world = World::new(dir.path(), case.one_in(2));
-        for _ in 0..100 {
+        for _ in 0..120 {
             world.step(&mut case);
             world.check_disks();
             world.check_proofs();
+            world.check_requests();
             for disk in world.registry.inventory().disks {
                 states.insert(disk.state.to_string());
                 if matches!(
@@ -109,6 +125,7 @@ impl World {
             model: Model { reuses_names, ..Model::default() },
             handles: Vec::new(),
             proofs: Vec::new(),
+            heard: BTreeSet::new(),
             releases: Vec::new(),
         }
     }
@@ -123,7 +140,7 @@ impl World {
             "import", "import", "lose", "recover", "recover", "lease", "lease",
             "lease", "claim", "pass on", "pass on", "pass on", "end", "end",
             "end", "end", "end", "prove", "prove", "spend", "spend", "fence",
-            "fence",
+            "fence", "spend", "destroy", "cancel", "cancel", "abandon",
         ]);
         case.note((step, spec));
         let (id, key) = (disk_id(spec.id), case.steps.len().to_string());
@@ -136,8 +153,17 @@ impl World {
                 self.model.adopt(adopted.ok().map(|()| spec)?);
             }
             "import" => {
-                let import = self.registry.import(real(spec));
+                let registry = self.registry.clone();
+                let import = Underway::start(async move |work| {
+                    registry.import(real(spec), || work.run()).await
+                });
+                let mut users = self.handles.iter().zip(&self.model.users);
+                let is_running = users.any(|(handle, user)| {
+                    matches!(handle, Handle::Import(_))
+                        && user.spec.overlaps(spec)
+                });
                 let may = !self.model.is_unwanted(spec)
+                    && !is_running
                     && !self.model.proofs.iter().any(|p| p.overlaps(spec));
                 check_bounds(
                     import.is_ok(),
@@ -164,7 +190,7 @@ impl World {
             "lease" | "claim" => {
                 let taken = match step {
                     "lease" => self.consumer.lease(id).map(Handle::Lease),
-                    _ => (self.consumer.prepare_volume_claim(key, &root))
+                    _ => (self.consumer.prepare_claim(key, &root))
                         .map(|claim| Handle::Claim(claim.begin())),
                 };
                 let managed = self.managed(spec.id);
@@ -183,24 +209,94 @@ impl World {
                     proved.hardware = proved.id;
                 }
                 self.model.proofs.push(proved);
-                self.proofs.push(proof);
+                self.proofs.push(Proof::Held(proof));
             }
-            "spend" => {
-                let index = case.index(&self.proofs)?;
-                let (proof, spec) = (
-                    self.proofs.remove(index),
-                    self.model.proofs.remove(index),
-                );
-                let result = case.pick(&[Ok(()), Err(())]);
-                case.note((spec, result));
-                let export = proof.export(async |_| result).now_or_never();
-                export.unwrap().unwrap().ok()?;
-                if result.is_ok() {
-                    self.model.export(spec);
+            "spend" => self.spend(case)?,
+            "destroy" => self.destroy(case, spec.id, &key)?,
+            "cancel" => {
+                let exports =
+                    self.proofs.iter().filter_map(|proof| match proof {
+                        Proof::Exporting(call) => Some(call),
+                        Proof::Held(_) => None,
+                    });
+                let calls = self.handles.iter().filter_map(Handle::owners_call);
+                let calls = Vec::from_iter(calls.chain(exports));
+                // The model does not change, since only the waiting stops.
+                calls[case.index(&calls)?].cancel();
+            }
+            "abandon" => {
+                let index = case.index(&self.handles)?;
+                let handle = &mut self.handles[index];
+                if let Handle::Claim(claim) = handle {
+                    *handle = Handle::Abandoned(claim.key().to_owned());
                 }
             }
             _ => self.fence(case, id)?,
         }
+        Some(())
+    }
+
+    /// Starts an export, or lets one land, however late.
+    fn spend(&mut self, case: &mut Case) -> Option<()> {
+        let index = case.index(&self.proofs)?;
+        let (spec, ending) = (self.model.proofs[index], case.pick(&ENDINGS));
+        case.note((spec, ending));
+        // A second export of one pool would wait for the first.
+        let mut all = self.proofs.iter().zip(&self.model.proofs);
+        let is_exporting = all.any(|(proof, other)| {
+            matches!(proof, Proof::Exporting(_)) && other.shares_pool(spec)
+        });
+        let is_exported = match self.proofs.remove(index) {
+            Proof::Exporting(call) => {
+                call.end(ending);
+                ending == Ending::Succeeds
+            }
+            Proof::Held(_) if is_exporting => false,
+            Proof::Held(proof) => {
+                match Underway::start(|work| {
+                    proof.export(async |_| work.run().await)
+                }) {
+                    Ok(call) => {
+                        self.proofs.insert(index, Proof::Exporting(call));
+                        return Some(());
+                    }
+                    // It was exported already, so the closure was not called.
+                    Err(outcome) => outcome.unwrap().is_ok(),
+                }
+            }
+        };
+        self.model.proofs.remove(index);
+        if is_exported {
+            self.model.export(spec);
+        }
+        Some(())
+    }
+
+    /// A destroy of `ZONE` is refused by any claim, which `check_disks` then sees
+    /// was not asked. One of another dataset holds the disk until it lands.
+    fn destroy(&mut self, case: &mut Case, id: u8, key: &str) -> Option<()> {
+        let spec = self.managed(id).filter(|_| self.model.recovered)?;
+        let mut users = self.handles.iter().zip(&self.model.users);
+        let is_refused = case.one_in(2)
+            && users.any(|(handle, user)| {
+                use Handle::*;
+                matches!(handle, Claim(_) | PendingClaim(_) | Abandoned(_))
+                    && user.spec == spec
+            });
+        let name = if is_refused { ZONE } else { key.parse().unwrap() };
+        let registry = self.registry.clone();
+        let call = Underway::start(async move |work| {
+            let destroy = async |_: &_| work.run().await;
+            registry
+                .destroy_dataset(disk_id(id), name, Duration::MAX, destroy)
+                .await
+        });
+        assert_eq!(
+            matches!(call, Err(Err(ReleaseError::Claimed(_)))),
+            is_refused
+        );
+        assert_eq!(call.is_ok(), !is_refused);
+        self.keep(Handle::Destroy(call.ok()?), User::new(spec));
         Some(())
     }
 
@@ -259,19 +355,15 @@ impl World {
     ) -> Option<()> {
         // A location does not say which hardware it means.
         (!self.model.reuses_names).then_some(())?;
-        let claim = self.recovery.as_ref()?.claim_volume(
-            &self.consumer,
-            key,
-            root,
-            &[],
-        );
+        let claim =
+            self.recovery.as_ref()?.claim(&self.consumer, key, root, &[]);
         let evicted = self.model.removal(spec);
         let is_known = self.model.wanted.contains(&spec)
             || self.model.met_early.contains(&spec)
             || evicted.is_some();
         assert_eq!(claim.is_ok(), is_known);
         let claim = claim.ok()?;
-        let is_asked = claim.is_release_requested();
+        let is_asked = claim.release_request().is_some();
         assert!(is_asked || evicted.is_none());
         self.keep(
             Handle::Claim(claim),
@@ -288,7 +380,8 @@ impl World {
         let new = match &self.handles[index] {
             Handle::Claim(claim) => claim.lend("model").map(Handle::Lease),
             Handle::Lease(lease) => {
-                let claim = || lease.disk().prepare_volume_claim(key, ZONE);
+                let claim =
+                    || lease.disk().dataset(ZONE)?.root().prepare_claim(key);
                 let new = match choice {
                     0 => Handle::command(lease),
                     1..4 => Handle::real_path(lease),
@@ -315,12 +408,12 @@ impl World {
 
     fn end(&mut self, case: &mut Case) -> Option<()> {
         let index = case.index(&self.handles)?;
-        let (user, succeeds) =
-            (self.model.users.remove(index), !case.one_in(3));
-        case.note((user, succeeds));
+        let (user, ending) =
+            (self.model.users.remove(index), case.pick(&ENDINGS));
+        case.note((user, ending));
         match self.handles.remove(index) {
-            Handle::Import(import) if succeeds => {
-                import.adopted();
+            Handle::Import(import) if ending == Ending::Succeeds => {
+                import.end(ending);
                 // With reused names, it may have been outrun by another disk.
                 if user.evicted.is_none()
                     || self.registry.adopt(real(user.spec)).is_ok()
@@ -328,12 +421,29 @@ impl World {
                     self.model.adopt(user.spec);
                 }
             }
-            Handle::Import(_) if user.evicted.is_none() => {
+            Handle::Destroy(destroy) => destroy.end(ending),
+            Handle::Abandoned(gone) => self.reconcile(&gone),
+            Handle::Import(import) if user.evicted.is_none() => {
+                import.end(ending);
                 self.model.lose_or_fail(user.spec.id);
             }
             handle => handle.end(),
         }
         Some(())
+    }
+
+    /// Only the abandoned claims are looked into.
+    fn reconcile(&self, gone: &str) {
+        let held = self.handles.iter().filter_map(|handle| match handle {
+            Handle::Claim(claim) => Some(claim),
+            _ => None,
+        });
+        let held = Vec::from_iter(held);
+        let exists = async |claim: &Claim| {
+            assert!(!held.contains(&claim));
+            Ok::<_, ()>(claim.key() != gone)
+        };
+        self.consumer.reconcile_claims(exists).now_or_never().unwrap().unwrap();
     }
 
     /// A fence cuts no lease that was not asked for, and every lease in the way
@@ -383,7 +493,11 @@ impl World {
             assert_eq!(managed.iter().filter(|m| m.overlaps(spec)).count(), 1);
             self.model.note_managed(spec);
             // Real paths need it.
-            self.registry.offer_dataset(disk_id(spec.id), ZONE).unwrap();
+            self.registry
+                .offer_dataset(disk_id(spec.id), ZONE)
+                .now_or_never()
+                .unwrap()
+                .unwrap();
         }
         for (handle, user) in self.handles.iter().zip(&self.model.users) {
             let is_cut = handle.lease().is_some() && !user.leases;
@@ -411,6 +525,32 @@ impl World {
         }
     }
 
+    /// The consumer has heard of just those claims that are asked to let go, and
+    /// hears of none again until something else happens.
+    fn check_requests(&mut self) {
+        let next = || self.consumer.next_request().now_or_never();
+        let new = std::iter::from_fn(next)
+            .take(1000)
+            .map(|(c, _)| c.key().to_owned());
+        let new = Vec::from_iter(new);
+        let users = self.handles.iter().zip(&self.model.users);
+        let asked = users.filter(|(_, user)| user.is_asked).filter_map(
+            |(handle, _)| match handle {
+                Handle::Claim(claim) => Some(claim.key().to_owned()),
+                Handle::Abandoned(key) => Some(key.clone()),
+                _ => None,
+            },
+        );
+        let asked = BTreeSet::from_iter(asked);
+        assert!(
+            new.iter().all(|key| asked.contains(key))
+                && new.len() <= asked.len()
+        );
+        self.heard.extend(new);
+        self.heard.retain(|key| asked.contains(key));
+        assert_eq!(self.heard, asked);
+    }
+
     fn check_status(&self, status: &DiskStatus) {
         let (model, spec) = (&self.model, named(status.id, status.pool));
         let is_let_go = matches!(
@@ -435,7 +575,7 @@ impl World {
         if !model.reuses_names {
             let users = self.handles.iter().zip(&model.users);
             let users = users.filter(|(handle, user)| {
-                user.spec.id == spec.id && !matches!(handle, Handle::Import(_))
+                user.spec.id == spec.id && handle.owners_call().is_none()
             });
             let count = users
                 .map(|(_, u)| usize::from(u.leases) + usize::from(u.holds));
@@ -450,12 +590,13 @@ impl World {
             self.releases.iter().map(|r| r.relinquished().now_or_never());
         let fresh = Vec::from_iter(asked.flatten().flatten());
         let disks = self.registry.inventory().disks;
-        for proof in self.proofs.iter().chain(&fresh) {
-            let spec = named(proof.disk_id(), proof.pool());
-            assert!(self.model.may_be_proved(spec), "{proof:?}");
+        let fresh =
+            fresh.iter().map(|proof| named(proof.disk_id(), proof.pool()));
+        for spec in self.model.proofs.iter().copied().chain(fresh) {
+            assert!(self.model.may_be_proved(spec), "{spec:?}");
             for disk in &disks {
-                let is_same =
-                    disk.pool == proof.pool() || disk.id == proof.disk_id();
+                let is_same = disk.pool == real(spec).pool()
+                    || disk.id == disk_id(spec.id);
                 assert!(!is_same || disk.state != DiskState::Managed);
             }
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use disk_lease::testing::TestSled;
 use disk_lease::{
-    Audit, Claim, DatasetName, ErrorKind, Pathless, Withdrawal, Withdrawn,
+    Audit, Claim, DatasetName, ErrorKind, ReleaseError, Withdrawal, Withdrawn,
 };
 use futures::FutureExt;
 
@@ -43,8 +43,7 @@ async fn withdrawals_agree_with_plain_lists() -> io::Result<()> {
         let mut offered = BTreeSet::<&str>::new();
         let mut withdrawn = BTreeMap::<&str, Withdrawal>::new();
         let mut proofs = Vec::<Withdrawn>::new();
-        let (mut files, mut claims) =
-            (Vec::new(), Vec::<(Claim<Pathless>, &str)>::new());
+        let (mut files, mut claims) = (Vec::new(), Vec::<(Claim, &str)>::new());
         // A command that is not yet awaited holds as one that runs does.
         let mut commands = Vec::new();
 
@@ -59,7 +58,7 @@ async fn withdrawals_agree_with_plain_lists() -> io::Result<()> {
                 0..3 => {
                     let is_allowed = barriers.all(|outer| outer == name)
                         && proofs.iter().all(|p| *p.dataset() != dataset);
-                    let result = registry.offer_dataset(id, dataset);
+                    let result = registry.offer_dataset(id, dataset).await;
                     assert_eq!(result.is_ok(), is_allowed);
                     if is_allowed {
                         withdrawn.remove(name);
@@ -75,7 +74,7 @@ async fn withdrawals_agree_with_plain_lists() -> io::Result<()> {
                     let is_offered = offered.iter().any(|o| is_within(name, o));
                     let refusal =
                         (barriers.next().map(|_| ErrorKind::Withdrawn))
-                            .or((!is_offered).then_some(ErrorKind::NotMounted));
+                            .or((!is_offered).then_some(ErrorKind::NotOffered));
                     let path = lease.disk().blocking().path(&root);
                     let file = path.and_then(|path| path.tempfile());
                     assert_eq!(file.as_ref().err().map(|e| e.kind()), refusal);
@@ -89,7 +88,7 @@ async fn withdrawals_agree_with_plain_lists() -> io::Result<()> {
                     let place =
                         consumer.location(id, top.parse()?)?.join(rest)?;
                     let claim =
-                        consumer.prepare_volume_claim(step.to_string(), &place);
+                        consumer.prepare_claim(step.to_string(), &place);
                     assert_eq!(claim.is_ok(), barriers.next().is_none());
                     claims.extend(claim.map(|claim| (claim.begin(), name)));
                 }
@@ -126,8 +125,9 @@ async fn withdrawals_agree_with_plain_lists() -> io::Result<()> {
                         && proofs
                             .iter()
                             .all(|p| !is_within(p.dataset().as_str(), name));
-                    let destroy =
-                        async |_: &Withdrawn| succeeds.then_some(()).ok_or(());
+                    let destroy = async move |_: &Withdrawn| {
+                        succeeds.then_some(()).ok_or(())
+                    };
                     let users = files.iter().map(|(_, used)| *used);
                     let users =
                         users.chain(claims.iter().map(|(_, used)| *used));
@@ -142,7 +142,17 @@ async fn withdrawals_agree_with_plain_lists() -> io::Result<()> {
                         Duration::MAX,
                         destroy,
                     );
-                    assert_eq!(call.now_or_never().is_none(), is_used);
+                    if claims.iter().any(|(_, used)| is_within(used, name)) {
+                        let refusal = call.now_or_never();
+                        assert!(matches!(
+                            refusal,
+                            Some(Err(ReleaseError::Claimed(_)))
+                        ));
+                    } else if is_used {
+                        assert!(call.now_or_never().is_none());
+                    } else {
+                        assert_eq!(call.await?.is_ok(), succeeds);
+                    }
                     if succeeds && !is_used {
                         withdrawn.retain(|inner, _| !is_within(inner, name));
                         offered.retain(|inner| !is_within(inner, name));
@@ -177,7 +187,7 @@ async fn withdrawals_agree_with_plain_lists() -> io::Result<()> {
             }
             for (claim, used) in &claims {
                 let is_asked = withdrawn.keys().any(|w| is_within(used, w));
-                assert_eq!(claim.is_release_requested(), is_asked);
+                assert_eq!(claim.release_request().is_some(), is_asked);
             }
         }
     }

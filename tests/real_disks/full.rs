@@ -20,7 +20,7 @@ async fn disk_of_256_kib() -> Option<(TestSled, DiskId)> {
     let dir = debug_dir(&sled, id);
     mount_tmpfs("small", &dir);
     mount_remount(dir.as_str(), MountFlags::empty(), "size=256k").unwrap();
-    sled.registry().offer_dataset(id, DatasetName::DEBUG).unwrap();
+    sled.registry().offer_dataset(id, DatasetName::DEBUG).await.unwrap();
     Some((sled, id))
 }
 

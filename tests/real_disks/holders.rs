@@ -88,7 +88,7 @@ async fn across_a_lazy_unmount_straight_after_the_offer() {
         look_at_mounts(&sled).await;
         let dir = mount_dataset(&sled, id, "crypt/debug");
         let outsiders = Outsiders::using(&dir);
-        sled.registry().offer_dataset(id, DatasetName::DEBUG).unwrap();
+        sled.registry().offer_dataset(id, DatasetName::DEBUG).await.unwrap();
         unmount_lazily(&dir);
         _ = outsiders.delay(&sled.expunge(id).await).await;
     }
@@ -232,18 +232,18 @@ async fn on_a_shut_down(kind: &'static str) {
     let Some((sled, [mounted, hidden])) = sled::isolated().await else {
         return;
     };
-    let fail = |id| {
+    let fail = async |id| {
         let volume = Volume::new(kind, 300, &scratch(), debug_dir(&sled, id));
-        sled.registry().offer_dataset(id, DatasetName::DEBUG).unwrap();
+        sled.registry().offer_dataset(id, DatasetName::DEBUG).await.unwrap();
         let outsiders = Outsiders::using(&volume.dir);
         volume.shut_down();
         (volume, outsiders)
     };
-    let (volume, outsiders) = fail(mounted);
+    let (volume, outsiders) = fail(mounted).await;
     let _proof = outsiders.delay(&sled.expunge(mounted).await).await;
     volume.unmount();
 
-    let (volume, outsiders) = fail(hidden);
+    let (volume, outsiders) = fail(hidden).await;
     volume.unmount_lazily();
     let release = sled.expunge(hidden).await;
     delay_until_device_is_free(outsiders, release, &volume).await;
@@ -441,26 +441,24 @@ async fn not_on_another_disk_that_reuses_the_block_device() {
 #[ignore = "needs root: run .ci/real-disks"]
 async fn not_on_another_disk_that_reuses_the_device_number() {
     let Some((sled, [old, new])) = sled::isolated().await else { return };
-    let mount = |id| {
+    let mount = async |id| {
         let source = format!("{}/{}", sled.spec(id).pool(), DatasetName::DEBUG);
         mount_tmpfs(&source, &debug_dir(&sled, id));
-        sled.registry().offer_dataset(id, DatasetName::DEBUG).unwrap();
+        sled.registry().offer_dataset(id, DatasetName::DEBUG).await.unwrap();
         fs::metadata(debug_dir(&sled, id)).unwrap().dev()
     };
     let unmount = |id| {
         unmount(debug_dir(&sled, id).as_str(), UnmountFlags::empty()).unwrap();
     };
     // The numbers are shared by the whole machine, so another mount may win.
-    until("a number is reused", || {
-        let device = mount(old);
+    loop {
+        let device = mount(old).await;
         unmount(old);
-        let reused = mount(new) == device;
-        if !reused {
-            unmount(new);
+        if mount(new).await == device {
+            break;
         }
-        reused
-    })
-    .await;
+        unmount(new);
+    }
 
     let outsiders = Outsiders::using(&debug_dir(&sled, new));
     _ = proof(&sled.expunge(old).await).await;

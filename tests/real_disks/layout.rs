@@ -42,9 +42,9 @@ impl Zfs for Tmpfs {
     }
 }
 
-fn layout(sled: &mut TestSled) -> Layout<'_, Tmpfs> {
-    let m2 = sled.add_m2();
-    sled.add_disk(DiskSpec::ramdisk());
+async fn layout(sled: &mut TestSled) -> Layout<'_, Tmpfs> {
+    let m2 = sled.add_m2().await;
+    sled.add_disk(DiskSpec::ramdisk()).await;
     for &id in sled.disk_ids() {
         for dataset in [DatasetName::DEBUG, DatasetName::ZONE] {
             let root = sled.location(id, dataset);
@@ -62,7 +62,7 @@ macro_rules! tests {
             let Some((mut sled, [_, _])) = sled::isolated().await else {
                 return;
             };
-            cases::$case(&layout(&mut sled)).await;
+            cases::$case(&layout(&mut sled).await).await;
         }
     )*};
 }
@@ -72,7 +72,7 @@ cases::all_cases!(tests);
 #[ignore = "needs root: run .ci/real-disks"]
 async fn a_paused_clock_waits_for_the_mount_table() {
     let Some((mut sled, [id, _])) = sled::isolated().await else { return };
-    let Layout { sled, .. } = layout(&mut sled);
+    let Layout { sled, .. } = layout(&mut sled).await;
     let consumer = sled.registry().consumer("test");
     let debug = sled.dataset_dir(id, DatasetName::DEBUG);
     for _ in 0..100 {

@@ -5,6 +5,7 @@
 use std::convert::Infallible;
 use std::process::Command;
 use std::sync::mpsc::{SyncSender, TryRecvError, sync_channel};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
 
@@ -28,7 +29,7 @@ use crate::workload::{self, Step};
 const CONSUMERS: usize = 6;
 
 /// What a round unmounts.
-pub trait Mounts {
+pub trait Mounts: Send + Sync {
     fn mount(&self);
     /// False if the kernel says that something is busy.
     fn try_unmount(&self) -> bool;
@@ -56,9 +57,12 @@ pub enum Company {
 pub struct Rounds<'a> {
     pub sled: &'a TestSled,
     pub id: DiskId,
-    pub mounts: &'a dyn Mounts,
+    pub mounts: Arc<dyn Mounts>,
     pub ending: Ending,
 }
+
+/// An export's closure runs as a task of its own, so it cannot borrow the tally.
+type SharedTally = Arc<Mutex<Tally>>;
 
 /// What the kernel said.
 #[derive(Default)]
@@ -82,8 +86,9 @@ impl Rounds<'_> {
     /// leases is, in at least one round in twenty.
     pub async fn judge(&self, count: u64, company: Company) {
         let spawner = (company == Company::Spawner).then(Spawner::start);
-        let mut leased = Tally { spawner, ..Tally::default() };
-        let in_flight = self.leased(count, &mut leased).await;
+        let tally = Arc::new(Mutex::new(Tally { spawner, ..Tally::default() }));
+        let in_flight = self.leased(count, &tally).await;
+        let leased = std::mem::take(&mut *tally.lock().unwrap());
         report(format!("{leased}, with I/O in flight in {in_flight}"));
         assert_eq!(leased.unexplained, 0);
         assert!(in_flight > count / 2, "the consumers were mostly idle");
@@ -108,7 +113,7 @@ impl Rounds<'_> {
 
     /// Unmounts on the library's word. Gives the number of rounds that had I/O
     /// in flight when the disk was taken away.
-    async fn leased(&self, rounds: u64, tally: &mut Tally) -> u64 {
+    async fn leased(&self, rounds: u64, tally: &SharedTally) -> u64 {
         let mut in_flight = 0;
         for seed in 0..rounds {
             self.prepare();
@@ -136,16 +141,20 @@ impl Rounds<'_> {
             self.sled.registry().flush().await;
             self.mounts.mount();
             self.sled.restore(self.id).await;
-            self.sled.registry().offer_dataset(self.id, nested()).unwrap();
+            self.sled
+                .registry()
+                .offer_dataset(self.id, nested())
+                .await
+                .unwrap();
         }
         in_flight
     }
 
-    async fn expunge(&self, tally: &mut Tally) {
+    async fn expunge(&self, tally: &SharedTally) {
         self.export(&self.sled.expunge(self.id).await, tally).await;
     }
 
-    async fn fence(&self, tally: &mut Tally) {
+    async fn fence(&self, tally: &SharedTally) {
         let idler = lease(self.sled, self.id);
         let mut kept_open = path(&idler, "idle").create().await.unwrap();
         kept_open.write_all(b"accepted").await.unwrap();
@@ -154,10 +163,11 @@ impl Rounds<'_> {
         self.export(&release, tally).await;
     }
 
-    async fn export(&self, release: &Release, tally: &mut Tally) {
+    async fn export(&self, release: &Release, tally: &SharedTally) {
+        let (tally, mounts) = (tally.clone(), self.mounts.clone());
         let proof = proof(release).await;
         proof
-            .export(async |_| tally.unmount(self.mounts))
+            .export(async move |_| tally.lock().unwrap().unmount(&*mounts))
             .await
             .unwrap()
             .unwrap();
@@ -165,18 +175,19 @@ impl Rounds<'_> {
         assert!(matches!(state, DiskState::Exported { .. }), "{state:?}");
     }
 
-    async fn withdraw(&self, tally: &mut Tally) {
+    async fn withdraw(&self, tally: &SharedTally) {
         let withdrawal =
             self.sled.registry().withdraw_dataset(self.id, nested()).unwrap();
         let _proof = withdrawal.withdrawn_within(PATIENCE).await.unwrap();
-        tally.unmount(self.mounts).unwrap();
+        tally.lock().unwrap().unmount(&*self.mounts).unwrap();
     }
 
-    async fn destroy(&self, tally: &mut Tally) {
+    async fn destroy(&self, tally: &SharedTally) {
+        let (tally, mounts) = (tally.clone(), self.mounts.clone());
         self.sled
             .registry()
-            .destroy_dataset(self.id, nested(), PATIENCE, async |_| {
-                tally.unmount(self.mounts)
+            .destroy_dataset(self.id, nested(), PATIENCE, async move |_| {
+                tally.lock().unwrap().unmount(&*mounts)
             })
             .await
             .unwrap()
@@ -224,7 +235,7 @@ impl Rounds<'_> {
         }
         tracker.close();
         tracker.wait().await;
-        tally.unmount(self.mounts).unwrap();
+        tally.unmount(&*self.mounts).unwrap();
         stop(tasks).await;
         self.mounts.mount();
     }

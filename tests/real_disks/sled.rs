@@ -9,6 +9,7 @@ use disk_lease::{
     Audit, DatasetName, DiskId, Lease, LeasedPath, RegistryConfig, Release,
     Relinquished,
 };
+use futures::executor::block_on;
 use slog::{Discard, Logger, o};
 
 use crate::namespace;
@@ -44,10 +45,11 @@ pub fn debug_dir(sled: &TestSled, id: DiskId) -> Utf8PathBuf {
     sled.dataset_dir(id, DatasetName::DEBUG)
 }
 
-/// Mounts a new ext4 as the debug dataset, and offers it.
+/// Mounts a new ext4 as the debug dataset, and offers it. This blocks, as
+/// making the filesystem does.
 pub fn mount_debug(sled: &TestSled, id: DiskId) -> Volume {
     let volume = Volume::ext4(debug_dir(sled, id));
-    sled.registry().offer_dataset(id, DatasetName::DEBUG).unwrap();
+    block_on(sled.registry().offer_dataset(id, DatasetName::DEBUG)).unwrap();
     volume
 }
 

@@ -106,9 +106,10 @@ async fn behind_a_destroy_whose_command_hangs() {
     let volume = mount_debug(&sled, id);
     let (frozen, holder) = (volume.freeze(), lease(&sled, id));
     let (started, has_started) = tokio::sync::oneshot::channel();
-    let destroy = async |_: &Withdrawn| {
+    let file = volume.dir.join("file");
+    let destroy = async move |_: &Withdrawn| {
         let command = holder.disk().command("sh").args(WRITE);
-        let child = command.arg(volume.dir.join("file")).spawn().await?;
+        let child = command.arg(file).spawn().await?;
         started.send(()).unwrap();
         child.wait().await
     };

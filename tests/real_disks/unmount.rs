@@ -1,5 +1,7 @@
 //! After a proof, the kernel lets the disk go at the first try.
 
+use std::sync::Arc;
+
 use disk_lease::Audit;
 use rustix::io::Errno;
 
@@ -34,15 +36,15 @@ async fn ext4(count: u64, ending: Ending, audit: Audit, company: Company) {
     let Some((sled, [id])) = sled::isolated_with(audit).await else { return };
     let outer = mount_debug(&sled, id);
     let inner = Volume::ext4(sled.dataset_dir(id, nested()));
-    let mounts = &match ending.takes_the_whole_disk() {
-        true => vec![&outer, &inner],
-        false => vec![&inner],
-    };
+    let mounts = Arc::new(match ending.takes_the_whole_disk() {
+        true => vec![outer, inner],
+        false => vec![inner],
+    });
     Rounds { sled: &sled, id, mounts, ending }.judge(count, company).await;
 }
 
 /// Outermost first.
-impl Mounts for Vec<&Volume> {
+impl Mounts for Vec<Volume> {
     fn mount(&self) {
         self.iter().for_each(|volume| volume.mount());
     }

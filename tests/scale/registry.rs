@@ -1,5 +1,7 @@
 //! Many disks, many leases and many adoptions.
 
+use std::io;
+
 use camino::{Utf8Path, Utf8PathBuf};
 use disk_lease::testing::TestSled;
 use disk_lease::{
@@ -152,8 +154,9 @@ async fn cycles(count: u64, cycle: Cycle, audit: Audit) {
         registry
             .use_only_these_disks(Generation(2 * n), [disk.clone()])
             .unwrap();
-        registry.import(disk.clone()).unwrap().adopted();
-        registry.offer_dataset(disk.id(), DatasetName::DEBUG).unwrap();
+        let import = registry.import(disk.clone(), async || io::Result::Ok(()));
+        import.await.unwrap().unwrap();
+        registry.offer_dataset(disk.id(), DatasetName::DEBUG).await.unwrap();
         use_and_release(&registry, disk.id(), Generation(2 * n + 1)).await;
         if let Cycle::NewDisks = cycle {
             disk = new_disk();

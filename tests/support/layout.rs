@@ -81,9 +81,9 @@ impl<Z: Zfs> Layout<'_, Z> {
         (root, data, directory)
     }
 
-    fn offer(&self, root: &Location) {
+    async fn offer(&self, root: &Location) {
         let dataset = root.dataset().clone();
-        self.sled.registry().offer_dataset(root.disk(), dataset).unwrap();
+        self.sled.registry().offer_dataset(root.disk(), dataset).await.unwrap();
     }
 
     async fn read(&self, location: &Location) -> Result<String> {
@@ -183,7 +183,7 @@ pub async fn a_delegated_dataset_is_located_on_its_own_pool(
     layout: &Layout<'_, impl Zfs>,
 ) {
     let (root, data, directory) = layout.zone("oxz_cockroachdb");
-    layout.offer(&data);
+    layout.offer(&data).await;
     let log = plant(&directory, "root/data/logs/cockroach.log", "sql");
     layout.assert_at(&log, &data, "logs/cockroach.log", "sql").await;
 
@@ -203,8 +203,8 @@ pub async fn a_dataset_that_is_not_offered_is_not_located(
 ) {
     let (_, data, directory) = layout.zone("oxz_unoffered");
     let file = plant(&directory, "root/data/file", "data");
-    assert_eq!(layout.refusal_to_locate(&file).await, ErrorKind::NotMounted);
-    layout.offer(&data);
+    assert_eq!(layout.refusal_to_locate(&file).await, ErrorKind::NotOffered);
+    layout.offer(&data).await;
     layout.assert_at(&file, &data, "file", "data").await;
 }
 
@@ -212,7 +212,7 @@ pub async fn snapshots_of_a_zone_root_and_a_delegated_dataset_are_located(
     layout: &Layout<'_, impl Zfs>,
 ) {
     let (root, data, directory) = layout.zone("oxz_clickhouse");
-    layout.offer(&data);
+    layout.offer(&data).await;
     for (live, directory) in
         [(root, directory.clone()), (data, directory.join("root/data"))]
     {

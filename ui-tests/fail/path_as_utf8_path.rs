@@ -7,7 +7,7 @@ use disk_lease::{Claim, LeasedPath};
 
 fn set_dump_dir(_dir: &Utf8Path) {}
 
-fn choose(dir: LeasedPath<'_>) -> io::Result<Claim> {
+async fn choose(dir: LeasedPath<'_>) -> io::Result<Claim> {
     let claim = dir.prepare_claim("dumpadm")?.begin();
     set_dump_dir(&dir);
     Ok(claim)

@@ -1,12 +1,13 @@
 //! Dropping a pending claim lets go, so it gives no path to start a zone on.
 
 use camino::Utf8Path;
-use disk_lease::PendingClaim;
+use disk_lease::{PendingClaim, Result};
 
 fn boot_zone(_root: &Utf8Path) {}
 
-fn start(claim: PendingClaim) {
-    boot_zone(claim.path());
+async fn start(claim: PendingClaim) -> Result<()> {
+    boot_zone(claim.path().await?);
+    Ok(())
 }
 
 fn main() {}

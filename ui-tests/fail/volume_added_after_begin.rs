@@ -1,10 +1,9 @@
 //! A claim is gathered whole before it begins, so a refusal strands nothing.
 
-use disk_lease::{Claim, DatasetName, ManagedDisk, PendingClaim, Result};
+use disk_lease::{Claim, Location, PendingClaim, Result};
 
-fn start(root: PendingClaim, disk: ManagedDisk<'_>) -> Result<Claim> {
-    let zvol = DatasetName::LOCAL_STORAGE.child("vol")?;
-    root.begin().with_volume(disk, zvol)
+fn start(root: PendingClaim, zvol: &Location) -> Result<Claim> {
+    root.begin().with_volume(zvol)
 }
 
 fn main() {}

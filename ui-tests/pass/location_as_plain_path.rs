@@ -7,9 +7,9 @@ use disk_lease::{Claim, Consumer, Location};
 
 fn install_zone(_root: impl AsRef<Path>) {}
 
-fn install(consumer: &Consumer, root: &Location) -> io::Result<Claim> {
+async fn install(consumer: &Consumer, root: &Location) -> io::Result<Claim> {
     let claim = consumer.prepare_claim("oxz_ntp", root)?.begin();
-    install_zone(claim.path());
+    install_zone(claim.path().await?);
     Ok(claim)
 }
 

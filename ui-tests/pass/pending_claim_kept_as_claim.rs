@@ -2,12 +2,12 @@
 
 use std::io;
 
-use disk_lease::{Claim, Dataset};
+use disk_lease::{Claim, Consumer};
 
 fn keep_with_zone(_claim: Claim) {}
 
-fn start(root: Dataset<'_>) -> io::Result<()> {
-    keep_with_zone(root.prepare_claim("oxz_ntp")?.begin());
+fn start(zones: &Consumer) -> io::Result<()> {
+    keep_with_zone(zones.prepare_zone_claim("oxz_ntp")?.begin());
     Ok(())
 }
 

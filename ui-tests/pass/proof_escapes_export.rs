@@ -1,13 +1,14 @@
 //! An export's closure only borrows the proof.
 
 use std::io;
+use std::sync::mpsc;
 
 use disk_lease::Relinquished;
 
 async fn tear_down(proof: Relinquished) -> io::Result<()> {
-    let mut exported = Vec::new();
-    let export = proof.export(async |proof| {
-        exported.push(proof.pool());
+    let (exported, _log) = mpsc::channel();
+    let export = proof.export(async move |proof| {
+        _ = exported.send(proof.pool());
         Ok(())
     });
     export.await?

@@ -37,29 +37,27 @@ pub async fn adopt_internal(
 ) -> Result<Vec<String>> {
     let ramdisk = DiskSpec::ramdisk();
     registry.adopt(ramdisk.clone())?;
-    registry.offer_dataset(ramdisk.id(), DatasetName::GLOBAL_ZONE)?;
+    registry.offer_dataset(ramdisk.id(), DatasetName::GLOBAL_ZONE).await?;
 
-    let mut failures = Vec::new();
+    let (mut adopted, mut failures) = (Vec::new(), Vec::new());
     for m2 in M2_POOLS.map(|pool| DiskSpec::m2(pool, identity(pool))) {
-        let import = registry.import(m2.clone())?;
-        let format = async {
-            os.zpool_import(&m2).await?;
+        let (os, disk) = (os.clone(), m2.clone());
+        let import = registry.import(m2.clone(), async move || {
+            os.zpool_import(&disk).await?;
             for name in M2_DATASETS {
                 // One that is broken shows as errors in those who use it.
-                _ = os.create(m2.pool(), &name).await;
+                _ = os.create(disk.pool(), &name).await;
             }
             Ok(())
-        };
-        if let Err(error) = with_deadline(format).await {
-            failures.push(format!("cannot use {}: {error}", m2.pool()));
-            import.failed(error);
-            continue;
-        }
-        import.adopted();
-        for name in M2_DATASETS {
-            registry.offer_dataset(m2.id(), name)?;
+        });
+        match with_deadline(async { import.await? }).await {
+            Ok(()) => adopted.push(m2.id()),
+            Err(error) => {
+                failures.push(format!("cannot use {}: {error}", m2.pool()));
+            }
         }
     }
+    registry.offer_datasets(adopted, M2_DATASETS).await?;
     Ok(failures)
 }
 
@@ -134,7 +132,7 @@ async fn offer_datasets(
         if zone_of(&name)
             .is_none_or(|root| zones.iter().any(|z| z.name == root))
         {
-            registry.offer_dataset(disk.id(), name)?;
+            registry.offer_dataset(disk.id(), name).await?;
         }
     }
     Ok(())

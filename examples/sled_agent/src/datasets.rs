@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use disk_lease::{DatasetName, ManagedDisk, Registry, Withdrawn};
+use disk_lease::{DatasetName, DiskId, Registry, Withdrawn};
 
 use crate::error::Result;
 use crate::os::Os;
@@ -20,13 +20,14 @@ impl Datasets {
     /// is not soon, the error names the holders and the dataset is as it was.
     pub async fn destroy(
         &self,
-        disk: ManagedDisk<'_>,
+        disk: DiskId,
         name: &DatasetName,
     ) -> Result<()> {
+        let os = self.os.clone();
         let destroy =
-            async |proof: &Withdrawn| self.os.zfs_destroy(disk, proof).await;
+            async move |proof: &Withdrawn| os.zfs_destroy(proof).await;
         self.registry
-            .destroy_dataset(disk.id(), name.clone(), PATIENCE, destroy)
+            .destroy_dataset(disk, name.clone(), PATIENCE, destroy)
             .await?
     }
 }

@@ -1,7 +1,9 @@
 //! Files that are not yet, or never will be, under their final name.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::Write;
+use std::sync::{Arc, Mutex};
 
 use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Uid};
 use rustix::io::Errno;
@@ -17,7 +19,7 @@ use crate::mounts::stat::Stat;
 use crate::names::{Fault, Location, Metadata};
 use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-/// Followed by the adoption's staging id, a dot and a random id. A sweep must
+/// Followed by two UUIDs, with a dot between them. A sweep must
 /// recognise what every earlier release left, so this never changes.
 const PREFIX: &str = ".disk-lease-staged.";
 const PRIVATE: Mode = Mode::from_raw_mode(0o600);
@@ -25,10 +27,23 @@ const PRIVATE: Mode = Mode::from_raw_mode(0o600);
 /// A temporary name beside its destination, removed on drop unless committed.
 pub(in crate::io) struct Staging {
     dir: Dir,
-    temporary: String,
+    temporary: TemporaryName,
     destination: String,
     is_committed: AtomicBool,
     log: Logger,
+}
+
+/// Protects a name from sweeps until this is dropped. A file that could not be
+/// removed by then, as on a disk that was pulled, is left for the next sweep.
+struct TemporaryName {
+    name: String,
+    in_use: Arc<Mutex<HashSet<String>>>,
+}
+
+impl Drop for TemporaryName {
+    fn drop(&mut self) {
+        self.in_use.lock().unwrap().remove(&self.name);
+    }
 }
 
 /// A path that stands for every temporary name in `dir`, by which to order the
@@ -93,8 +108,8 @@ fn keep_owner(
 pub(crate) fn tempfile(at: &Access) -> Result<FileHandle, Fault> {
     at.require_live()?;
     let dir = at.walk(&at.location)?;
-    let (file, stat, name) = create_temporary(at, &dir, PRIVATE)?;
-    fs::unlinkat(&dir.fd, &name, AtFlags::empty())?;
+    let (file, stat, temporary) = create_temporary(at, &dir, PRIVATE)?;
+    fs::unlinkat(&dir.fd, &temporary.name, AtFlags::empty())?;
     FileHandle::new(at, (file, stat), Role::Private, None)
 }
 
@@ -103,8 +118,11 @@ pub(crate) fn sweep(at: &Access) -> Result<usize, Fault> {
     let dir = at.readable_dir()?;
     let mut removed = 0;
     dir.for_each_name(at, |name| {
-        let owner = name.to_str().ok().and_then(staging_id);
-        if owner.is_some_and(|owner| owner != at.disk.staging_id)
+        let is_abandoned = |name| {
+            is_temporary(name)
+                && !at.disk.temporary_names.lock().unwrap().contains(name)
+        };
+        if name.to_str().is_ok_and(is_abandoned)
             && if_exists(dir.stat(name))?.is_some_and(|s| s.metadata.is_file())
             && if_exists(fs::unlinkat(&dir.fd, name, AtFlags::empty()))?
                 .is_some()
@@ -116,22 +134,25 @@ pub(crate) fn sweep(at: &Access) -> Result<usize, Fault> {
     Ok(removed)
 }
 
-fn staging_id(name: &str) -> Option<Uuid> {
-    let (owner, unique) = name.strip_prefix(PREFIX)?.split_once('.')?;
-    unique.parse::<Uuid>().and(owner.parse()).ok()
+fn is_temporary(name: &str) -> bool {
+    let ids = name.strip_prefix(PREFIX).and_then(|ids| ids.split_once('.'));
+    ids.is_some_and(|(a, b)| [a, b].iter().all(|id| id.parse::<Uuid>().is_ok()))
 }
 
 fn create_temporary(
     at: &Access,
     dir: &Dir,
     mode: Mode,
-) -> Result<(File, Stat, String), Fault> {
-    let (owner, unique) = (at.disk.staging_id, Uuid::new_v4());
-    let name = format!("{PREFIX}{}.{}", owner.simple(), unique.simple());
+) -> Result<(File, Stat, TemporaryName), Fault> {
+    let [a, b] = [Uuid::new_v4().simple(), Uuid::new_v4().simple()];
+    let (name, in_use) =
+        (format!("{PREFIX}{a}.{b}"), at.disk.temporary_names.clone());
+    in_use.lock().unwrap().insert(name.clone());
+    let temporary = TemporaryName { name, in_use };
     let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL;
-    let (file, stat) = dir.open_file(&name, flags, mode)?;
+    let (file, stat) = dir.open_file(&temporary.name, flags, mode)?;
     at.disk.inodes.forget_failure(stat.id);
-    Ok((file, stat, name))
+    Ok((file, stat, temporary))
 }
 
 impl Staging {
@@ -139,7 +160,7 @@ impl Staging {
     pub(in crate::io) fn commit(&self) -> Result<(), Fault> {
         let Self { dir, temporary, destination, .. } = self;
         if_exists(dir.stat(destination).and_then(require_file))?;
-        fs::renameat(&dir.fd, temporary, &dir.fd, destination)?;
+        fs::renameat(&dir.fd, &temporary.name, &dir.fd, destination)?;
         self.is_committed.store(true, SeqCst);
         Ok(fs::fsync(&dir.fd)?)
     }
@@ -149,11 +170,14 @@ impl Drop for Staging {
     fn drop(&mut self) {
         let Self { dir, temporary, log, .. } = &*self;
         if !self.is_committed.load(SeqCst)
-            && let Err(error) =
-                if_exists(fs::unlinkat(&dir.fd, temporary, AtFlags::empty()))
+            && let Err(error) = if_exists(fs::unlinkat(
+                &dir.fd,
+                &temporary.name,
+                AtFlags::empty(),
+            ))
         {
             warn!(log, "cannot discard a staged file";
-                "name" => temporary, "error" => %error);
+                "name" => &temporary.name, "error" => %error);
         }
     }
 }

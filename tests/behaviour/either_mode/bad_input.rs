@@ -150,7 +150,7 @@ async fn a_device_is_not_a_file() -> TestResult {
     let log = slog::Logger::root(slog::Discard, slog::o!());
     let (registry, _recovery) = Registry::new(&log, config)?;
     registry.adopt(DiskSpec::ramdisk())?;
-    registry.offer_dataset(DiskId::RAMDISK, DatasetName::GLOBAL_ZONE)?;
+    registry.offer_dataset(DiskId::RAMDISK, DatasetName::GLOBAL_ZONE).await?;
     let lease = registry.consumer("test").lease(DiskId::RAMDISK)?;
     let null = disk(&lease).dataset(DatasetName::GLOBAL_ZONE)?.join("null")?;
 

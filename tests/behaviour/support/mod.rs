@@ -4,6 +4,8 @@ mod log;
 mod owner;
 mod rerun;
 mod rig;
+#[path = "../../support/underway.rs"]
+mod underway;
 
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
@@ -16,9 +18,12 @@ use disk_lease::{
 };
 use futures::FutureExt;
 
-pub use owner::{Owner, id, m2, pool, u2, u2_with};
+pub use owner::{
+    Owner, id, m2, pool, start_destroy, start_import, u2, u2_with,
+};
 pub use rerun::{passed_alone, passed_as_nobody};
 pub use rig::{NO_ROOM, Rig};
+pub use underway::{Ending, Underway};
 
 pub type TestResult = anyhow::Result<()>;
 

@@ -1,14 +1,16 @@
 //! A bare registry, for tests that give their own intent and facts.
 
 use std::sync::Mutex;
+use std::time::Duration;
 
 use disk_lease::{
-    Audit, Claim, Consumer, DiskId, DiskIdentity, DiskSpec, DiskStatus,
-    Generation, PoolName, Recovery, Registry, RegistryConfig, Release,
+    Audit, Claim, Consumer, DatasetName, DiskId, DiskIdentity, DiskSpec,
+    DiskStatus, FactError, Generation, PoolName, Recovery, Registry,
+    RegistryConfig, Release, ReleaseError, Withdrawn,
 };
 use uuid::Uuid;
 
-use super::ZONE;
+use super::{Ending, Underway, ZONE};
 
 pub fn id(n: u128) -> DiskId {
     DiskId(Uuid::from_u128(n))
@@ -35,6 +37,31 @@ pub fn m2(n: u128) -> DiskSpec {
     DiskSpec::m2(Uuid::from_u128(n), hardware(n))
 }
 
+pub fn start_import(
+    registry: &Registry,
+    disk: DiskSpec,
+) -> Result<Underway, FactError> {
+    let registry = registry.clone();
+    Underway::start(async move |work| {
+        registry.import(disk, || work.run()).await
+    })
+    .map_err(Result::unwrap_err)
+}
+
+/// Starts to destroy a dataset, if it is free now.
+pub fn start_destroy(
+    registry: &Registry,
+    disk: DiskId,
+    name: DatasetName,
+) -> Result<Underway, ReleaseError> {
+    let registry = registry.clone();
+    Underway::start(async move |work| {
+        let destroy = async |_: &Withdrawn| work.run().await;
+        registry.destroy_dataset(disk, name, Duration::ZERO, destroy).await
+    })
+    .map_err(Result::unwrap_err)
+}
+
 /// The audit is off, so each call's effects are complete when it returns.
 pub struct Owner {
     pub registry: Registry,
@@ -47,6 +74,7 @@ impl Owner {
     pub fn restarted() -> Self {
         let config = RegistryConfig {
             root: env!("CARGO_TARGET_TMPDIR").into(),
+            require_mounts: false,
             audit: Audit::Off,
             ..Default::default()
         };
@@ -75,6 +103,20 @@ impl Owner {
         self.registry
             .use_only_these_disks(Generation(generation), disks)
             .unwrap()
+    }
+
+    pub fn import(&self, disk: u128, ending: Ending) -> Result<(), FactError> {
+        start_import(&self.registry, u2(disk)).map(|import| import.end(ending))
+    }
+
+    /// There is no mount table to wait for.
+    pub fn offer(
+        &self,
+        disk: DiskId,
+        name: DatasetName,
+    ) -> Result<(), FactError> {
+        let offer = self.registry.offer_dataset(disk, name);
+        futures::executor::block_on(tokio::task::coop::unconstrained(offer))
     }
 
     pub fn claim(&self, disk: u128, key: &str) -> disk_lease::Result<Claim> {

@@ -34,7 +34,11 @@ pub struct Stall(Arc<Log>);
 impl Rig {
     /// The audit is off, so a proof rests on the count alone.
     pub async fn new() -> Self {
-        Self::with(|config| config.audit = Audit::Off).await
+        Self::with(|config| {
+            config.audit = Audit::Off;
+            config.stuck_after = std::time::Duration::from_millis(200);
+        })
+        .await
     }
 
     pub async fn with(configure: impl FnOnce(&mut RegistryConfig)) -> Self {

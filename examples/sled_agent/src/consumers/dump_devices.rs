@@ -1,8 +1,9 @@
 //! Crash dumps. The system remembers where to save the next one, so that
 //! directory is claimed for as long as it is configured.
 
+use camino::Utf8Path;
 use disk_lease::{
-    Claim, Consumer, DatasetName, LeasedPath, Location, PendingClaim, Recovery,
+    Claim, Consumer, DatasetName, LeasedPath, Location, Recovery,
 };
 
 use crate::error::{Result, require_success};
@@ -34,7 +35,7 @@ impl DumpDevices {
     /// The directory that is configured, unless its disk or dataset is leaving.
     pub fn directory(&self) -> Option<Location> {
         let mut claims = self.consumer.claims();
-        claims.retain(|claim| !claim.is_release_requested());
+        claims.retain(|claim| claim.release_request().is_none());
         claims.first().map(Claim::location)
     }
 
@@ -44,16 +45,11 @@ impl DumpDevices {
         &self,
         directory: Option<&Location>,
     ) -> Result<()> {
-        let new = directory
-            .map(|new| self.consumer.prepare_claim(KEY, new))
-            .transpose()?;
-        let new = new.map(PendingClaim::begin);
-        self.os.set_savecore_directory(new.as_ref()).await?;
-        let claims = self.consumer.claims().into_iter();
-        claims
-            .filter(|claim| Some(&claim.location()) != directory)
-            .for_each(Claim::retract);
-        Ok(())
+        let os = self.os.clone();
+        let dumpadm = async move |path: Option<&Utf8Path>| {
+            os.set_savecore_directory(path).await
+        };
+        Ok(self.consumer.replace_setting(KEY, directory, dumpadm).await??)
     }
 
     /// Moves the dumps on the M.2s to `directory`. Each child process holds

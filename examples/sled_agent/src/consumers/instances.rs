@@ -42,20 +42,21 @@ impl Instances {
             None => None,
         };
 
-        let lease = match spec.root_disk {
-            Some(disk) => consumer.lease(disk)?,
-            None => consumer.lease_any(DatasetName::ZONE)?,
-        };
-        let root = lease.disk().dataset(DatasetName::ZONE)?.nested(&name)?;
         // An early return drops the claim, which has not begun.
-        let mut claim = root.prepare_claim(&name)?;
+        let mut claim = match spec.root_disk {
+            Some(disk) => {
+                let roots = leases.disk(disk)?.dataset(DatasetName::ZONE)?;
+                roots.nested(&name)?.root().prepare_claim(&name)?
+            }
+            None => consumer.prepare_zone_claim(&name)?,
+        };
         for disk in spec.local_storage {
-            let disk = leases.disk(disk)?;
-            let parent = disk.dataset(DatasetName::LOCAL_STORAGE)?;
+            let parent =
+                leases.disk(disk)?.dataset(DatasetName::LOCAL_STORAGE)?;
             claim = claim
-                .with_volume(disk, parent.name().child(id.to_string())?)?;
+                .with_volume(&parent.nested(id.to_string())?.location())?;
         }
-        drop((lease, leases));
+        drop(leases);
         self.0.start(&name, claim, image).await
     }
 

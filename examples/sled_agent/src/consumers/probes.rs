@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use disk_lease::DatasetName;
 use uuid::Uuid;
 
 use super::Zones;
@@ -27,11 +26,8 @@ impl Probes {
             self.0.stop(name);
         }
         for name in wanted.difference(&present) {
-            let lease = self.0.consumer().lease_any(DatasetName::ZONE)?;
-            let roots = lease.disk().dataset(DatasetName::ZONE)?;
-            self.0
-                .start(name, roots.nested(name)?.prepare_claim(name)?, None)
-                .await?;
+            let claim = self.0.consumer().prepare_zone_claim(name)?;
+            self.0.start(name, claim, None).await?;
         }
         Ok(())
     }

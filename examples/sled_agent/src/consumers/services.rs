@@ -64,7 +64,9 @@ impl Services {
     /// One that is on its way off a disk is not, and so is started again.
     fn is_staying(&self, name: &str) -> bool {
         let mut claims = self.0.consumer().claims().into_iter();
-        claims.any(|claim| claim.key() == name && !claim.is_release_requested())
+        claims.any(|claim| {
+            claim.key() == name && claim.release_request().is_none()
+        })
     }
 
     async fn start(&self, name: &str, placement: &[Placement]) -> Result<()> {
@@ -74,14 +76,15 @@ impl Services {
     }
 
     fn claim(&self, name: &str, on: &[Placement]) -> Result<PendingClaim> {
-        let lease = self.0.consumer().lease_pool(on[0].0)?;
+        let consumer = self.0.consumer();
         // Through `ZONE`, which is not offered while former roots are wiped.
+        let lease = consumer.lease_pool(on[0].0)?;
         let root = lease.disk().dataset(DatasetName::ZONE)?.nested(name)?;
-        let mut claim = root.prepare_claim(name)?;
+        let mut claim = root.root().prepare_claim(name)?;
         for (pool, durable) in &on[1..] {
-            let lease = self.0.consumer().lease_pool(*pool)?;
+            let lease = consumer.lease_pool(*pool)?;
             let durable = lease.disk().dataset(durable.clone())?;
-            claim = claim.with_volume(lease.disk(), durable.name().clone())?;
+            claim = claim.with_volume(&durable.location())?;
         }
         Ok(claim)
     }

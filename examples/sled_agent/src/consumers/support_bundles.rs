@@ -82,7 +82,7 @@ impl SupportBundles {
         // A chunk that is cut short can be sent again, or fails the hash.
         tokio::select! {
             result = upload => result,
-            () = dataset.release_requested() => {
+            _ = dataset.release_requested() => {
                 Err(Error::Conflict(format!("{dataset} is wanted back")))
             }
         }
@@ -148,7 +148,7 @@ impl SupportBundles {
     /// bundle is then as it was.
     pub async fn delete(&self, bundle: BundleId) -> Result<()> {
         let lease = self.lease(bundle, "deleting")?;
-        self.datasets.destroy(lease.disk(), &bundle.name()?).await
+        self.datasets.destroy(lease.disk_id(), &bundle.name()?).await
     }
 
     #[track_caller]

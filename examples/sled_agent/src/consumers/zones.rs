@@ -154,7 +154,7 @@ impl Zones {
         // All three are cancel-safe. The request may be for any of the zone's
         // disks: a VM's storage need not be on its root's.
         tokio::select! {
-            () = claim.release_requested() => {}
+            _ = claim.release_requested() => {}
             () = stop.cancelled() => {}
             () = exited => {}
         }
@@ -181,7 +181,7 @@ impl Zones {
         if owns_its_root(&name)
             && let Ok(lease) = self.consumer.lease(root.disk())
         {
-            let destroy = self.datasets.destroy(lease.disk(), root.dataset());
+            let destroy = self.datasets.destroy(root.disk(), root.dataset());
             if let Ok(Err(error)) =
                 lease.run_until_release_requested(destroy).await
             {

@@ -2,7 +2,7 @@
 //! datasets unless it is given ZFS.
 //!
 //! Like the kernel, it uses plain paths and remembers things when the agent
-//! dies. Whatever starts a lasting use of a disk demands a [`Claim`].
+//! dies. Whatever starts a lasting use of a disk demands a `Claim`.
 
 mod zfs;
 mod zone_process;
@@ -16,7 +16,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use disk_lease::Claim;
 use serde::{Deserialize, Serialize};
 use tokio::fs;
 use tokio::io::AsyncWriteExt;
@@ -83,9 +82,8 @@ impl Os {
     /// Like `dumpadm -s`.
     pub async fn set_savecore_directory(
         &self,
-        directory: Option<&Claim>,
+        path: Option<&Utf8Path>,
     ) -> io::Result<()> {
-        let path = directory.map(Claim::path);
         if self.savecore_directory().await?.as_deref() == path {
             return Ok(());
         }

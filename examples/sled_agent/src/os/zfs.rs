@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use tokio::fs;
 use tokio::process::Command;
 
-use super::{Os, Storage, names_in, run};
+use super::{Os, Storage, if_found, names_in, run};
 use crate::config::is_durable;
 use crate::error::{Error, Result, require_success};
 
@@ -76,24 +76,19 @@ impl Os {
     }
 
     /// Destroys a dataset and all within it. One that does not exist is fine.
-    /// A withdrawn dataset cannot be an argument, so the command holds the disk.
-    pub async fn zfs_destroy(
-        &self,
-        disk: ManagedDisk<'_>,
-        proof: &Withdrawn,
-    ) -> Result<()> {
+    pub async fn zfs_destroy(&self, proof: &Withdrawn) -> Result<()> {
         let name = proof.zfs_name();
-        let destroy = if self.storage == Storage::Zfs {
-            self.undelegate(&self.mount_point(&name)).await?;
-            disk.command("zfs").args(["destroy", "-r", &name])
-        } else {
-            disk.command("rm").arg("-rf").arg(self.mount_point(&name))
-        };
-        match require_success(destroy.env("LC_ALL", "C").output().await?) {
+        if self.storage == Storage::Directories {
+            if_found(fs::remove_dir_all(self.mount_point(&name)).await)?;
+            return Ok(());
+        }
+        self.undelegate(&self.mount_point(&name)).await?;
+        let mut destroy = zfs(["destroy", "-r", &name]);
+        match run(destroy.env("LC_ALL", "C")).await {
             Err(error) if error.to_string().ends_with("does not exist") => {
                 Ok(())
             }
-            result => result,
+            result => result.map(drop),
         }
     }
 

@@ -125,8 +125,8 @@ impl Os {
             }
         }
         if let Some(durable) = record.durable() {
-            let place = claim.path().join(DELEGATED_AT);
-            self.undelegate(claim.path()).await?;
+            let place = claim.path().await?.join(DELEGATED_AT);
+            self.undelegate(claim.path().await?).await?;
             fs::create_dir_all(&place).await?;
             let mut mount = Command::new("mount");
             run(mount.args(["-t", "zfs", durable, place.as_str()])).await?;

@@ -1,6 +1,7 @@
 //! One pass over one pool.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use disk_lease::{DatasetName, DiskSpec, DiskState, ManagedDisk, Wait};
 use slog::warn;
@@ -18,7 +19,7 @@ impl Reconciler {
     /// Gives what is left to do. A step that fails stops only those that need
     /// it.
     pub(super) async fn pass(
-        &self,
+        self: &Arc<Self>,
         config: &SledConfig,
         disk: &DiskSpec,
     ) -> Vec<String> {
@@ -56,7 +57,7 @@ impl Reconciler {
         errors.map(|error| error.to_string()).collect()
     }
 
-    async fn manage(&self, disk: &DiskSpec) -> Result<()> {
+    async fn manage(self: &Arc<Self>, disk: &DiskSpec) -> Result<()> {
         let unavailable = |message| Err(Error::Unavailable(message));
         let pool = self.os.zpool_state(disk.pool()).await?;
         let Some(status) = self.registry.disk_status(disk.id()) else {
@@ -76,20 +77,14 @@ impl Reconciler {
             }
         }
 
-        // From here, no proof is given for the disk until the guard is spent.
-        let import = self.registry.import(disk.clone())?;
-        // A retired disk leaves the ledger before its id, pool or hardware is
-        // used again. Otherwise a restart would take the new zones for its.
-        let result = async {
-            self.ledger.lock().await.forget_replaced_by(disk).await?;
-            self.os.zpool_import(disk).await
+        let (this, spec) = (self.clone(), disk.clone());
+        let import = async move || {
+            // A retired disk leaves the ledger before its id, pool or hardware is
+            // used again. Otherwise a restart would take the new zones for its.
+            this.ledger.lock().await.forget_replaced_by(&spec).await?;
+            this.os.zpool_import(&spec).await
         };
-        let result = result.await;
-        match &result {
-            Ok(()) => import.adopted(),
-            Err(error) => import.failed(error),
-        }
-        result
+        self.registry.import(disk.clone(), import).await?
     }
 
     /// Creates and offers the datasets. `ZONE` comes late: `DEBUG` must be there
@@ -132,7 +127,7 @@ impl Reconciler {
         if !exists {
             self.os.zfs_create(disk, name).await?;
         }
-        Ok(self.registry.offer_dataset(disk.id(), name.clone())?)
+        Ok(self.registry.offer_dataset(disk.id(), name.clone()).await?)
     }
 
     /// Archives and destroys each root that no installed zone has, and gives
@@ -156,7 +151,7 @@ impl Reconciler {
             if installed.iter().any(|zone| zone.datasets[0] == zfs_name) {
                 continue;
             }
-            self.registry.offer_dataset(disk.id(), name.clone())?;
+            self.registry.offer_dataset(disk.id(), name.clone()).await?;
             if has_debug {
                 let logs = disk.dataset(name.clone())?.join("log")?;
                 let archive = disk.dataset(DatasetName::DEBUG)?.join(zone)?;
@@ -164,7 +159,7 @@ impl Reconciler {
             } else {
                 warn!(self.log, "no debug dataset can keep {zfs_name}'s logs");
             }
-            self.datasets.destroy(disk, name).await?;
+            self.datasets.destroy(disk.id(), name).await?;
             wiped.insert(name.clone());
         }
         Ok(wiped)
@@ -182,7 +177,7 @@ impl Reconciler {
             Some(holder) => {
                 Err(Error::Conflict(format!("{name} is held by {holder}")))
             }
-            None => self.datasets.destroy(disk, name).await,
+            None => self.datasets.destroy(disk.id(), name).await,
         }
     }
 }

@@ -61,24 +61,27 @@ impl Reconciler {
     }
 
     async fn try_export(
-        &self,
+        self: &Arc<Self>,
         release: &Release,
     ) -> Result<Result<()>, ReleaseError> {
         let pool = release.pool();
         if let Ok(PoolState::Suspended) = self.os.zpool_state(pool).await {
             return Ok(Err(Error::Unavailable("it is suspended".into())));
         }
+        let this = self.clone();
         match release.relinquished_within(PROOF_PATIENCE).await {
             Ok(proof) => {
-                let export = async |proof: &Relinquished| {
-                    self.export(proof.pool()).await
+                let export = async move |proof: &Relinquished| {
+                    this.export(proof.pool()).await
                 };
                 proof.export(export).await
             }
             // This is refused, unless all that is wrong is that some other pool
             // or process keeps the audit from finishing.
             Err(ReleaseError::TimedOut(_)) => {
-                release.export_unaudited(|pool| self.export(pool)).await
+                release
+                    .export_unaudited(async move |pool| this.export(pool).await)
+                    .await
             }
             Err(error) => Err(error),
         }

@@ -1,0 +1,72 @@
+//! Asking holders to let go. Only a call that means to ask leaves a request
+//! here, since a holder that is asked may halt a VM.
+
+use std::sync::Arc;
+
+use super::gate::Phase;
+use super::{Gate, HolderId, Request};
+use crate::names::{DatasetName, ReleaseRequest};
+
+impl Gate {
+    /// What the owner asks of work on the disk, or in `dataset`. A lease that a
+    /// fence has ended stays asked, even if its disk returns.
+    pub(crate) fn request(
+        &self,
+        lease: impl Into<Option<HolderId>>,
+        dataset: Option<&DatasetName>,
+    ) -> Option<ReleaseRequest> {
+        let mut count = self.lock();
+        let is_asked = count.phase >= Phase::Draining
+            || lease.into().is_some_and(|id| count.held(id).is_none());
+        let for_disk = count.last_request.as_ref().filter(|_| is_asked);
+        let request =
+            for_disk.or_else(|| count.datasets.requests(dataset?).next());
+        request.map(|request| ReleaseRequest::clone(request))
+    }
+
+    /// What the owner asks of a claim on `dataset`. A destroy never asks one.
+    pub(super) fn claim_requests(&self, dataset: &DatasetName) -> Vec<Request> {
+        let count = self.lock();
+        let is_leaving = count.phase >= Phase::Draining;
+        let for_disk = count.last_request.iter().filter(|_| is_leaving);
+        let requests = for_disk.chain(count.datasets.requests(dataset));
+        let is_destroy =
+            |r: &Request| matches!(**r, ReleaseRequest::Destroy { .. });
+        requests.filter(|request| !is_destroy(request)).cloned().collect()
+    }
+
+    /// Returns once [`request`](Self::request) gives one.
+    pub(crate) async fn requested(
+        &self,
+        lease: impl Into<Option<HolderId>>,
+        dataset: Option<&DatasetName>,
+    ) -> ReleaseRequest {
+        let lease = lease.into();
+        self.wait_for(|| self.request(lease, dataset)).await
+    }
+
+    /// Returns once the owner asks anything of a claim on `dataset`.
+    pub(crate) async fn claim_requested(
+        self: Arc<Self>,
+        dataset: DatasetName,
+    ) -> ReleaseRequest {
+        let first = || self.claim_requests(&dataset).into_iter().next();
+        Arc::unwrap_or_clone(self.wait_for(first).await)
+    }
+
+    /// Has the holders that wait for a request look again.
+    pub(crate) fn wake_holders(&self) {
+        self.requested.notify_waiters();
+    }
+
+    async fn wait_for<T>(&self, request: impl Fn() -> Option<T>) -> T {
+        loop {
+            // A `Notified` sees `notify_waiters` from the moment it is made.
+            let notified = self.requested.notified();
+            if let Some(request) = request() {
+                return request;
+            }
+            notified.await;
+        }
+    }
+}

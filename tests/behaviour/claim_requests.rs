@@ -1,0 +1,263 @@
+//! Who asks a claim to let go, and how its consumer hears of it.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use disk_lease::{
+    Claim, Consumer, ErrorKind, Generation, Holder, ReleaseCause, ReleaseError,
+    ReleaseRequest,
+};
+use futures::{FutureExt, poll};
+
+use crate::support::*;
+
+/// The requests that are waiting now, by key.
+fn requests(consumer: &Consumer) -> Vec<(String, ReleaseRequest)> {
+    let next = || consumer.next_request().now_or_never();
+    let by_key =
+        |(claim, request): (Claim, _)| (claim.key().to_owned(), request);
+    std::iter::from_fn(next).map(by_key).collect()
+}
+
+fn leaving(disk: u128, cause: ReleaseCause) -> ReleaseRequest {
+    ReleaseRequest::Disk { disk: id(disk), cause }
+}
+
+#[tokio::test]
+async fn a_destroy_is_refused_by_a_claim_and_does_not_ask_it() -> TestResult {
+    let rig = Rig::new().await;
+    let (vms, zvol) = (rig.registry().consumer("vms"), DEBUG.child("vol")?);
+    let pending = vms.prepare_zone_claim("oxz_vm")?;
+    let vm =
+        pending.with_volume(&rig.sled.location(rig.id, zvol.clone()))?.begin();
+    let mut requested = pin!(vm.release_requested());
+    for (name, timeout) in
+        [(&zvol, Duration::ZERO), (&zvol, PATIENCE), (&DEBUG, PATIENCE)]
+    {
+        let destroy = async |_: &_| Err::<(), _>("it was called");
+        let call = rig.registry().destroy_dataset(
+            rig.id,
+            name.clone(),
+            timeout,
+            destroy,
+        );
+        let Some(Err(ReleaseError::Claimed(blockers))) = call.now_or_never()
+        else {
+            panic!("it was not refused at once");
+        };
+        assert_eq!(describe(&blockers.holders), ["vms: claim oxz_vm"]);
+        assert!(
+            poll!(&mut requested).is_pending() && requests(&vms).is_empty()
+        );
+    }
+    assert!(rig.log.find("dataset is draining").is_empty());
+
+    // The control: an explicit withdrawal does ask.
+    rig.registry().withdraw_dataset(rig.id, DEBUG)?;
+    let request = ReleaseRequest::Withdrawal { disk: rig.id, dataset: DEBUG };
+    assert_eq!(requested.await, Some(request));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_destroy_asks_files_only_if_it_will_wait_for_them() -> TestResult {
+    let rig = Rig::new().await;
+    let (registry, lease) = (rig.registry(), rig.lease("test"));
+    let debug = lease.disk().dataset(DEBUG)?;
+    let mut requested = pin!(debug.release_requested());
+    let free = start_destroy(registry, rig.id, DEBUG)?;
+    assert!(poll!(&mut requested).is_pending());
+    free.end(Ending::Fails);
+
+    let file = debug.join("file")?.create().await?;
+    let busy = start_destroy(registry, rig.id, DEBUG).err();
+    assert!(matches!(busy, Some(ReleaseError::TimedOut(_))));
+    assert!(poll!(&mut requested).is_pending());
+
+    let destroy = async |_: &_| Ok::<_, ()>(());
+    let (destroyed, request) = tokio::join!(
+        registry.destroy_dataset(rig.id, DEBUG, PATIENCE, destroy),
+        async {
+            let upload =
+                debug.run_until_release_requested(std::future::pending::<()>());
+            assert_eq!(kind(upload.await), ErrorKind::Withdrawn);
+            let request = requested.await;
+            drop(file);
+            request
+        }
+    );
+    assert_eq!(
+        request,
+        ReleaseRequest::Destroy { disk: rig.id, dataset: DEBUG }
+    );
+    assert_eq!(destroyed, Ok(Ok(())));
+    Ok(())
+}
+
+#[tokio::test]
+async fn one_wait_covers_every_part_and_holds_nothing() -> TestResult {
+    for (disk, dataset) in
+        [(1, None), (2, None), (1, Some(ZONE)), (2, Some(DEBUG))]
+    {
+        let owner = Owner::managing(&[1, 2, 3]);
+        let root = owner.consumer.location(id(1), ZONE)?;
+        let pending = owner.consumer.prepare_claim("vm", &root)?;
+        let pending =
+            pending.with_volume(&owner.consumer.location(id(2), DEBUG)?)?;
+        let early = tokio::spawn(pending.release_requested());
+        let claim = pending.begin();
+        let mut unpolled = Box::pin(claim.release_requested());
+        owner.want(2, &[1, 2]);
+        owner.registry.withdraw_dataset(id(1), DEBUG)?;
+        assert!(poll!(&mut unpolled).is_pending());
+        assert_eq!(claim.release_request(), None);
+
+        let request = match dataset {
+            Some(dataset) => {
+                owner.registry.withdraw_dataset(id(disk), dataset.clone())?;
+                ReleaseRequest::Withdrawal { disk: id(disk), dataset }
+            }
+            None => leaving(disk, owner.registry.lose(id(disk))?.cause()),
+        };
+        assert_eq!(soon(early).await?, Some(request.clone()));
+        assert_eq!(claim.release_request(), Some(request));
+        claim.retract();
+        assert!(owner.want(3, &[]).iter().all(is_relinquished));
+        assert_eq!(unpolled.await, None);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_wait_ends_when_its_claim_does() -> TestResult {
+    let owner = Owner::managing(&[1]);
+    let claim = owner.claim(1, "zone")?;
+    let pending = owner.consumer.prepare_claim("pending", &claim.location())?;
+    let waits = [
+        tokio::spawn(claim.release_requested()),
+        tokio::spawn(pending.release_requested()),
+    ];
+    tokio::task::yield_now().await;
+    assert!(waits.iter().all(|wait| !wait.is_finished()));
+    let _other_handle = claim.clone();
+    claim.retract();
+    drop(pending);
+    for wait in waits {
+        assert_eq!(soon(wait).await?, None);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_manager_hears_each_request_once_and_chooses_its_retry() -> TestResult
+{
+    let owner = Owner::managing(&[1, 2]);
+    let (_a, _elsewhere) = (owner.claim(1, "a")?, owner.claim(2, "c")?);
+    drop(owner.claim(1, "no handle")?);
+    let root = owner.consumer.location(id(1), ZONE)?;
+    let late = owner.consumer.prepare_claim("late", &root)?;
+    _ = owner.registry.consumer("other").prepare_claim("other", &root)?.begin();
+    let mut first = pin!(owner.consumer.next_request());
+    assert!(poll!(&mut first).is_pending());
+
+    let expunged = leaving(1, owner.want(2, &[2])[0].cause());
+    let (a, request) = soon(first).await;
+    assert_eq!((a.key(), &request), ("a", &expunged));
+    assert_eq!(
+        requests(&owner.consumer),
+        [("no handle".into(), expunged.clone())]
+    );
+
+    // Halts have failed, and other things change. Nobody is asked again.
+    owner.want(3, &[2]);
+    owner.registry.lose(id(1))?;
+    let mut next = pin!(owner.consumer.next_request());
+    assert!(poll!(&mut next).is_pending());
+    let _late = late.begin();
+    assert_eq!(soon(next).await.0.key(), "late");
+
+    a.ask_again_after(Duration::from_millis(1));
+    let (again, request) = soon(owner.consumer.next_request()).await;
+    assert_eq!((again.key(), request), ("a", expunged));
+    assert_eq!(requests(&owner.consumer), []);
+    Ok(())
+}
+
+#[test]
+fn each_new_reason_is_a_new_request() -> TestResult {
+    let owner = Owner::managing(&[1]);
+    let _zone = owner.claim(1, "zone")?;
+    let only = |cause| [("zone".to_owned(), leaving(1, cause))];
+    for _ in 0..2 {
+        owner.registry.lose(id(1))?;
+        assert_eq!(requests(&owner.consumer), only(ReleaseCause::Lost));
+        owner.registry.adopt(u2(1))?;
+        assert_eq!(requests(&owner.consumer), []);
+    }
+
+    // A manager may ride out a loss, and must then hear of the expungement.
+    owner.registry.fail(id(1), "faulted")?;
+    assert_eq!(requests(&owner.consumer), only(ReleaseCause::Failed));
+    owner.want(2, &[]);
+    let expunged = ReleaseCause::Expunged { generation: Generation(2) };
+    assert_eq!(requests(&owner.consumer), only(expunged));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_failed_start_is_retracted_once_its_zone_is_gone() -> TestResult {
+    let owner = Owner::managing(&[1]);
+    let starting = owner.claim(1, "starting")?;
+    for key in ["gone", "installed", "unknown", "gone too"] {
+        drop(owner.claim(1, key)?);
+    }
+    let has_handle =
+        |holder| matches!(holder, Holder::Claim { has_handle: true, .. });
+    let handles =
+        Vec::from_iter(owner.status(1).holders.into_iter().map(has_handle));
+    assert_eq!(handles, [true, false, false, false, false]);
+    assert!(
+        owner.status(1).holders[1].to_string().ends_with("no handle is left")
+    );
+
+    let exists = async |claim: &Claim| match claim.key() {
+        "unknown" => Err("zoneadm failed"),
+        key => Ok(key == "installed"),
+    };
+    assert_eq!(
+        owner.consumer.reconcile_claims(exists).await,
+        Err("zoneadm failed")
+    );
+    let release = owner.want(2, &[]).remove(0);
+    let standing = ["starting", "installed", "unknown"];
+    assert_eq!(
+        held_by(&release),
+        standing.map(|key| format!("test: claim {key}"))
+    );
+
+    drop(starting);
+    owner
+        .consumer
+        .reconcile_claims(async |_| Ok::<_, ErrorKind>(false))
+        .await?;
+    assert!(is_relinquished(&release));
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_old_answer_retracts_no_use_that_began_after_it() -> TestResult {
+    let owner = Owner::managing(&[1]);
+    drop((owner.claim(1, "restarted")?, owner.claim(1, "claimed anew")?));
+    let exists = async |claim: &Claim| {
+        // The zone is not there yet, and then someone starts it.
+        match claim.key() {
+            "restarted" => drop(owner.consumer.claims()),
+            key => drop(owner.claim(1, key)?),
+        }
+        anyhow::Ok(false)
+    };
+    owner.consumer.reconcile_claims(exists).await?;
+    let held = ["test: claim restarted", "test: claim claimed anew"];
+    assert_eq!(held_by(&owner.want(2, &[])[0]), held);
+    Ok(())
+}
