@@ -100,7 +100,7 @@ impl Registry {
     /// refuses a busy one, and the claim is not disturbed. Otherwise it refuses
     /// new work there, asks those who have files or operations there to let go,
     /// and waits up to `timeout` for them. With a `timeout` of zero it asks
-    /// nobody.
+    /// nobody. The audit's scan is given the time that it needs beyond that.
     ///
     /// Once `destroy` has started it runs to its end as a tokio task, so
     /// cancelling stops only the waiting. Until that end the dataset takes no
@@ -149,7 +149,8 @@ impl Registry {
             let withdrawal = Withdrawal(Handle::new(&shared, target));
             let guard = DestroyGuard { withdrawal, destroyed: false };
             let proof =
-                Arc::new(guard.withdrawal.withdrawn_within(timeout).await?);
+                guard.withdrawal.0.proof_if_free_within(timeout).await?;
+            let proof = Arc::new(Withdrawn(proof));
             let task = detach(async move {
                 let kept = (guard, proof.clone());
                 let ((mut guard, _proof), result) =

@@ -156,7 +156,10 @@ impl State {
             gate.ask_for_dataset(&name, request);
             self.effects.push(Effect::WakeHolders(gate));
         }
-        self.scan_if_due(&target);
+        // A destroy's wait starts a scan of its own, and could not use this one.
+        if reason == Reason::Withdraw {
+            self.scan_if_due(&target);
+        }
         target
     }
 

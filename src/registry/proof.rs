@@ -64,13 +64,25 @@ impl Handle {
         &self,
         limit: Duration,
     ) -> Result<Proof, ReleaseError> {
+        let outcome = timeout(
+            limit.saturating_add(SCAN_GRACE),
+            self.proof_if_free_within(limit),
+        );
+        let late = |_| Err(ReleaseError::TimedOut(self.blockers()));
+        outcome.await.unwrap_or_else(late)
+    }
+
+    /// Waits up to `limit` for holders, and then for as long as one scan takes.
+    /// A scan ends within seconds, whatever hangs.
+    pub(super) async fn proof_if_free_within(
+        &self,
+        limit: Duration,
+    ) -> Result<Proof, ReleaseError> {
         let mut request = self.request(Standard::Passed);
-        if let Ok(outcome) = timeout(limit, request.run(IfBlocked::Wait)).await
-        {
-            return outcome;
+        match timeout(limit, request.run(IfBlocked::Wait)).await {
+            Ok(outcome) => outcome,
+            Err(_) => request.run(IfBlocked::GiveUp).await,
         }
-        let outcome = timeout(SCAN_GRACE, request.run(IfBlocked::GiveUp)).await;
-        outcome.unwrap_or_else(|_| Err(ReleaseError::TimedOut(self.blockers())))
     }
 
     /// Stands in for a proof when the audit names nobody, but cannot finish.

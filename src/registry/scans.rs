@@ -202,10 +202,11 @@ impl State {
         }
     }
 
-    /// Keeps one timer going while any drain is unfinished.
+    /// Keeps one timer going while there is any drain. This runs at every change,
+    /// so it leaves finding the unfinished ones to the timer.
     pub(super) fn time_drains(&mut self) {
         if !self.is_timing_drains
-            && self.unfinished().any(|a| a.unfinished().next().is_some())
+            && self.unfinished().any(|a| !a.drains.is_empty())
         {
             self.is_timing_drains = true;
             let period = self.slow_release.max(FASTEST_SLOW_LOG);

@@ -38,7 +38,7 @@ pub struct Withdrawal(pub(super) Handle);
 /// }
 /// ```
 #[must_use = "a proof keeps its dataset out of use only while it exists"]
-pub struct Withdrawn(Proof);
+pub struct Withdrawn(pub(super) Proof);
 
 impl Withdrawal {
     /// Like [`Release::blockers`](crate::Release::blockers). A lease counts

@@ -111,6 +111,8 @@ impl TestPools {
 
     /// The real path of a location, for tests that look behind the API.
     pub fn real_path(&self, location: &Location) -> Utf8PathBuf {
+        // A registry's reads of the table are its own, and do not reach here.
+        self.mounts.read_blocking();
         self.mounts.real_path(location)
     }
 
