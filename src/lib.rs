@@ -19,59 +19,88 @@
 //! # Ok(()) }
 //! ```
 //!
-//! # Map
+//! The *owner* of a sled's disks imports their pools, and *offers* each dataset
+//! once it is mounted. A *consumer* takes a *lease* on a disk to use those
+//! datasets. When the owner wants the disk back, the consumers are asked to let go,
+//! and once they all have, the owner gets a proof that allows it to export the pool.
+//! The repository's `docs/glossary.md` defines the other terms, and its `examples/`
+//! has eight short lessons.
 //!
-//! The owner of the disks has a [`Registry`], and at start-up a [`Recovery`]. It
-//! gets a [`Release`] for each disk that leaves, and from that a
-//! [`Relinquished`] proof to spend on the pool's export; [`Inventory`] says what
-//! is in the way. Everyone else has a [`Consumer`], and refers to a disk through
-//! one of four kinds of value:
+//! # For a consumer
 //!
-//! | Kind | Types | Holds the disk | For |
-//! |---|---|---|---|
-//! | Borrowed | [`ManagedDisk`] → [`Dataset`] → [`LeasedPath`] → [`LeasedFile`] | through its lease | ordinary code |
-//! | Owned | [`Lease`], [`Leases`], [`OwnedFile`], [`FileStream`], [`LeasedChild`] | until dropped, or its processes end | tasks, fields, HTTP bodies |
-//! | Inert | [`Location`] | no | map keys, logs, JSON |
-//! | Claim | [`PendingClaim`] → [`Claim`] | once begun, until retracted, even if dropped | zone roots, zvols, dump settings |
+//! Most code needs only these types.
 //!
-//! Unported code borrows a plain path from [`LeasedPath::with_real_path`].
+//! | Type | What it is | Holds the disk |
+//! |---|---|---|
+//! | [`Consumer`] | Your way in, under the name that inventory shows | No |
+//! | [`DatasetName`], [`Location`] | Names that you can store, log and serialize | No |
+//! | [`Lease`], [`Leases`] | The right to use one disk, or several | Until dropped |
+//! | [`ManagedDisk`] → [`Dataset`] → [`LeasedPath`] → [`LeasedFile`] | The *chain* from a lease to an open file. Each link borrows the lease. | Through the lease |
+//! | [`OwnedFile`], [`FileStream`] | A file or a response body that has a lease of its own | Until dropped |
+//! | [`PendingClaim`] → [`Claim`] | A record that the kernel uses a dataset, as for a zone, a zvol or a dump setting | Once begun, until retracted |
 //!
-//! The chain is async by default, and has the same operations in [`Blocking`]
-//! mode.
+//! Calls fail with an [`Error`]. The chain is async by default, and has the same
+//! operations in [`Blocking`] mode. A child process is a [`LeasedCommand`], and code
+//! that needs a plain path borrows one from [`LeasedPath::with_real_path`].
+//!
+//! # For the owner
+//!
+//! | Type | What it is |
+//! |---|---|
+//! | [`Registry`] | The record of which disks may be used, and who is using them |
+//! | [`DiskSpec`], [`Generation`] | A disk, and the version of the list that wants it |
+//! | [`Recovery`] | The chance, at start-up, to claim what outlived the last process |
+//! | [`Release`] → [`Relinquished`] | A disk that is leaving, and the proof that it has been let go |
+//! | [`Withdrawal`] → [`Withdrawn`] | The same for one dataset |
+//!
+//! A holder that will not let go can be cut off by a [fence](Release::fence). Before
+//! each proof, an [`Audit`] looks for processes that use the pool with no lease.
+//!
+//! # For whoever reads inventory
+//!
+//! [`Inventory`] has a [`DiskStatus`] for each disk, which gives its [`DiskState`],
+//! each [`Holder`], and each other [`Wait`]. The control plane asks
+//! [`Inventory::progress`] whether a disk that it removed has been let go.
 //!
 //! # Invariants
 //!
 //! The source refers to these by number.
 //!
 //! 1. A lease is counted in the same step that finds its disk managed. Once
-//!    release is requested, none is granted.
-//! 2. While a disk drains, those who hold it can still use it and lend it.
-//! 3. Where `lease.release()` compiles, only work in flight, lent leases,
-//!    claims, commands and leaked values remain of that lease, and each is
+//!    release is requested, the registry grants no new one.
+//! 2. While a disk is releasing, those who hold it can still use it and lend it.
+//! 3. Where `lease.release()` compiles, all that can remain of that lease is work
+//!    in flight, lent leases, claims, commands and leaked values. Each of those is
 //!    counted under a name.
 //! 4. Each descriptor and operation is counted until it is closed or done,
-//!    cleanup included. No descriptor is kept for a disk or dataset that is
-//!    idle.
+//!    cleanup included. No descriptor is kept for a disk or dataset that is idle.
 //! 5. No operation leaves its dataset, whether by `..`, a symlink, a mount
 //!    point, a missing mount or another dataset mounted in its place.
 //! 6. The chain and its errors display the pool, dataset and relative path, and
 //!    never a path that could be opened.
-//! 7. Accepted bytes are written, before any later call that could tell and
-//!    before the runtime ends. A write error that no caller receives is logged,
-//!    and refuses the next rename of its file.
-//! 8. Async calls and drops never wait for a disk. A hung disk takes a bounded
-//!    number of threads and descriptors, and delays only its own users.
-//! 9. A release and its proofs belong to one adoption. A pool or its hardware
-//!    is not managed again until that adoption is relinquished and its proofs
-//!    are dropped, except that a pulled disk that is still wanted returns with
-//!    its claims.
-//! 10. In any doubt, a disk is not relinquished. Each proof rests on an audit
-//!     that began after the last fact about its pool or dataset.
-//!     If a later one finds a process, the pool is shown as releasing again.
-//! 11. A plain call behaves as `std::fs` does, or `tokio::fs` with a
+//! 7. Bytes that a write has accepted are written before any later call that
+//!    could tell, and before the runtime ends. A write error that no caller
+//!    receives is logged, and refuses the next rename of its file.
+//! 8. Async calls and drops never block their thread on a disk. A hung disk takes
+//!    a bounded number of threads and descriptors, and delays only its own users.
+//! 9. A release and its proofs belong to one *adoption*, which is one stay of a
+//!    disk on the sled. A pool or its hardware is not managed again until that
+//!    adoption is relinquished and its proofs are dropped. The exception is a lost
+//!    or failed disk that is still wanted, which returns with its claims.
+//! 10. In any doubt, a disk is not relinquished. Each proof rests on an audit that
+//!     began after the last change to its pool or dataset that the registry knows
+//!     of. If a later audit finds a process, the disk is releasing again.
+//! 11. A plain call behaves as `std::fs` does, or as `tokio::fs` with a
 //!     `BufReader`, apart from the refusals of invariant 5. An async file has at
-//!     most one accepted write outstanding, unless it is staged or temporary.
-//!     Speed comes from calls that do a whole job.
+//!     most one accepted write outstanding, unless it is staged or temporary, so
+//!     that nobody else can see it. Speed comes from calls that do a whole job.
+//! 12. Dropping a future stops only the waiting. An import, an export, a destroy,
+//!     a command or a real path is counted for as long as its work lasts.
+//! 13. What the library has seen beats what it was told. A pool that is seen
+//!     mounted is not exported. A first offer, a `locate`, an audit and an export
+//!     fail if they cannot read the mount table, and never trust an old one.
+//! 14. Asking is an act, because a holder that is asked to let go may halt a VM.
+//!     Only a call that means to evict a holder asks it, and the holder learns why.
 
 // Each layer depends only on those above it in this list.
 mod sync;
