@@ -1,53 +1,65 @@
-//! Matching what one process uses against the targets.
+//! The interface between a scan and the code that reads one system's `/proc`.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
+use std::io;
 use std::path::Path;
-
-use rustix::fs::FileType;
 
 use super::targets::{Target, Targets};
 use super::workers::Progress;
 use crate::count::ProcessUse;
 
-/// One look at one process.
+/// How one operating system shows what its processes use.
+pub(super) trait System: Send + Sync {
+    /// Lists the pids. This must never block.
+    fn processes(&self) -> io::Result<Vec<u32>>;
+    fn command(&self, pid: u32) -> Option<String>;
+    /// Reports a process's descriptors, and its root and working directories.
+    fn files(&self, pid: u32, seen: &mut Inspection<'_>) -> io::Result<()>;
+    /// Reports the files that a process has mapped. This is a separate step,
+    /// taken after `files`, because one stuck page fault is enough to block it.
+    fn mappings(&self, pid: u32, seen: &mut Inspection<'_>) -> io::Result<()>;
+    /// The directory, relative to `/`, that has a link to each zvol.
+    fn zvol_directory(&self) -> &'static str;
+    /// Whether every device that this system reports is known to be a zvol. If
+    /// so, one that has no link is unexplained, and no scope can pass.
+    fn reports_only_zvols(&self) -> bool;
+}
+
+/// Collects what a [`System`] reports about one process.
 pub(super) struct Inspection<'a> {
     pub(super) targets: &'a Targets,
     pub(super) progress: &'a Progress,
-    pub(super) found: BTreeSet<(Target, ProcessUse)>,
+    pub(super) uses: Uses,
 }
 
-/// What `stat` says that a file is, and is on.
-#[derive(Clone, Copy)]
-pub(super) struct Devices {
-    pub(super) kind: FileType,
-    pub(super) st_dev: u64,
-    pub(super) st_rdev: u64,
+#[derive(Default)]
+pub(super) struct Uses {
+    /// The scan's targets that the process uses.
+    pub(super) targets: BTreeSet<(Target, ProcessUse)>,
+    /// The devices that it uses and that may be zvols.
+    pub(super) devices: BTreeSet<(u64, ProcessUse)>,
+    /// Whether it has a file that the kernel will not identify. The proof then
+    /// lists the process as uninspected.
+    pub(super) is_incomplete: bool,
 }
 
 impl Inspection<'_> {
-    pub(super) fn saw(&mut self, how: ProcessUse, target: Target) {
+    /// Records a use, if it is of something that the scan is looking for.
+    pub(super) fn record(&mut self, how: ProcessUse, target: Target) {
         self.progress.step();
         if self.targets.contains(&target) {
-            self.found.insert((target, how));
+            self.uses.targets.insert((target, how));
         }
     }
 
-    pub(super) fn saw_devices(&mut self, how: ProcessUse, file: Devices) {
-        self.saw(how, Target::Filesystem(file.st_dev));
-        if let Some(device) = Target::device(file.kind, file.st_rdev) {
-            self.saw(how, device);
+    /// Records a use of each directory that a path is in.
+    pub(super) fn record_path(&mut self, how: ProcessUse, path: &Path) {
+        for directory in path.ancestors() {
+            self.record(how, Target::Directory(directory.to_owned()));
         }
     }
 
-    pub(super) fn saw_path(&mut self, how: ProcessUse, path: &[u8]) {
-        // Linux marks an unlinked file so.
-        let unmarked = path.strip_suffix(b" (deleted)");
-        for path in unmarked.into_iter().chain([path]) {
-            for directory in Path::new(OsStr::from_bytes(path)).ancestors() {
-                self.saw(how, Target::Directory(directory.to_owned()));
-            }
-        }
+    pub(super) fn record_device(&mut self, how: ProcessUse, device: u64) {
+        self.uses.devices.insert((device, how));
     }
 }

@@ -1,11 +1,29 @@
-//! The audit's public types.
+//! The audit's setting, and the types in which it reports.
 
 use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::count::Holder;
 use crate::names::PoolName;
+
+/// What one scan found for one scope.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Findings {
+    pub(crate) holders: Vec<Holder>,
+    pub(crate) uninspected: Vec<UninspectedProcess>,
+    pub(crate) unanswered: Vec<Unanswered>,
+    pub(crate) error: Option<String>,
+}
+
+impl Findings {
+    pub(crate) fn is_pass(&self) -> bool {
+        self.holders.is_empty()
+            && self.unanswered.is_empty()
+            && self.error.is_none()
+    }
+}
 
 /// Whether to ask the kernel who else uses a disk.
 ///
@@ -62,8 +80,8 @@ pub enum AuditReport {
     Exported,
 }
 
-/// A process that the kernel would not show the audit all of, as a rule for
-/// want of permission. See [`AuditReport`].
+/// A process that the audit could not fully inspect, usually because it lacks
+/// permission. See [`AuditReport`].
 ///
 /// ```
 /// use disk_lease::{AuditReport, UninspectedProcess};
@@ -96,7 +114,8 @@ pub struct UninspectedProcess {
 #[non_exhaustive]
 #[schemars(description = "Something that the audit gave up waiting for.")]
 pub enum Unanswered {
-    /// What a process has open or mapped.
+    /// What a process has open or mapped. On illumos this includes a process
+    /// that is stuck in exiting, and one with a zvol that cannot be identified.
     Process {
         /// The process.
         pid: u32,
@@ -105,7 +124,8 @@ pub enum Unanswered {
     },
     /// The mount table.
     MountTable,
-    /// The links to a pool's zvols.
+    /// The links under `/dev/zvol`, which would tell whether an open device is
+    /// one of this pool's zvols.
     Volumes {
         /// The pool.
         pool: PoolName,

@@ -1,8 +1,8 @@
-//! Threads that put questions to the kernel, and that are left behind if it
-//! does not answer.
+//! Threads that make the system calls of a scan, which a sick pool can block.
 //!
-//! A question that has stuck one thread is not asked again until that thread
-//! returns, so repeating a scan takes no more of them.
+//! A blocked call cannot be cancelled, so its thread is left behind and another
+//! takes over the queue. The same question is not asked again until that thread
+//! returns, so repeating a scan uses no more threads.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -13,20 +13,24 @@ use std::{io, thread};
 use crate::names::PoolName;
 
 pub(super) const MAX_THREADS: usize = 64;
-/// Kept back from inspecting processes, so that those stuck can be named.
+/// These threads never inspect a process, so that some are always left to read
+/// the names of the processes that are stuck.
 const RESERVED_THREADS: usize = 4;
-/// Nearly all of a scan's time is the kernel's, one descriptor at a time.
+/// A scan spends nearly all of its time in the kernel, one descriptor at a time,
+/// so a long queue is shared among up to this many threads.
 const MAX_PARALLEL: usize = 4;
 const QUESTIONS_PER_THREAD: usize = 32;
 /// After this long with no progress, another thread takes over the queue.
 const STALL: Duration = Duration::from_millis(20);
 
+/// Identifies one piece of work, so that it is not begun twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Question {
-    Pool(PoolName),
+    Directory(PoolName),
     Files(u32),
     Mappings(u32),
     Command(u32),
+    Zvols,
 }
 
 pub(super) struct Workers {
@@ -40,15 +44,26 @@ struct Shared {
     progress: Progress,
 }
 
-/// Shows that a long answer is still coming.
+/// A counter that workers advance, to show that a slow answer is still coming.
 #[derive(Default)]
 pub(super) struct Progress(AtomicUsize);
 
 pub(super) struct Answers<K, A> {
     pub(super) answered: BTreeMap<K, A>,
+    /// The keys whose questions are still being asked.
     pub(super) stuck: Vec<K>,
-    /// Why some questions were never asked.
+    /// Why the remaining questions were never asked.
     pub(super) error: Option<io::Error>,
+}
+
+impl<K: Ord, A> Answers<K, A> {
+    /// Removes one answer, or says why there is none.
+    pub(super) fn take(&mut self, key: K) -> io::Result<A> {
+        self.answered.remove(&key).ok_or_else(|| match &self.error {
+            Some(error) => io::Error::new(error.kind(), error.to_string()),
+            None => io::ErrorKind::TimedOut.into(),
+        })
+    }
 }
 
 impl Progress {
@@ -66,13 +81,13 @@ impl Workers {
         Self { patience, shared: Arc::default() }
     }
 
-    /// Each has a reference.
+    /// Counts the live threads, each of which has a reference to `shared`.
     pub(super) fn threads(&self) -> usize {
         Arc::strong_count(&self.shared) - 1
     }
 
     /// Asks `question` about each of `keys` by calling `ask`. Returns when all
-    /// are answered, or nothing has moved for as long as its patience.
+    /// are answered, or when there has been no progress for `patience`.
     pub(super) fn ask_each<K, A>(
         &self,
         keys: impl IntoIterator<Item = K>,
@@ -89,8 +104,10 @@ impl Workers {
         let queue: VecDeque<K> = keys.iter().copied().filter(is_new).collect();
         let expected = queue.len();
         let limit = match queue.front().map(|key| question(*key)) {
-            Some(Question::Pool(_) | Question::Command(_)) => MAX_THREADS,
-            _ => MAX_THREADS - RESERVED_THREADS,
+            Some(Question::Files(_) | Question::Mappings(_)) => {
+                MAX_THREADS - RESERVED_THREADS
+            }
+            _ => MAX_THREADS,
         };
 
         let (queue, ask) = (Arc::new(Mutex::new(queue)), Arc::new(ask));
@@ -103,7 +120,7 @@ impl Workers {
             let (ask, reply) = (ask.clone(), reply.clone());
             let builder = thread::Builder::new().name("disk-inspect".into());
             builder.spawn(move || {
-                while let Some(key) = shared.take(&queue, question) {
+                while let Some(key) = shared.begin_next(&queue, question) {
                     let answer = ask(key, &shared.progress);
                     shared.being_asked.lock().unwrap().remove(&question(key));
                     _ = reply.send((key, answer));
@@ -120,13 +137,17 @@ impl Workers {
         let mut error = (0..parallel).find_map(|_| start_thread().err());
 
         let mut answered = BTreeMap::new();
-        let mut moved = (Instant::now(), self.shared.progress.steps());
-        while answered.len() < expected && moved.0.elapsed() < self.patience {
+        let mut last_progress = Instant::now();
+        let mut last_steps = self.shared.progress.steps();
+        while answered.len() < expected
+            && last_progress.elapsed() < self.patience
+        {
             let reply = replies.recv_timeout(STALL);
             let steps = self.shared.progress.steps();
             if let Ok((key, answer)) = reply {
                 answered.insert(key, answer);
-            } else if steps == moved.1 {
+            } else if steps == last_steps {
+                // Every thread is stalled. Starting another counts as progress.
                 if queue.lock().unwrap().is_empty() {
                     continue;
                 } else if let Err(why) = start_thread() {
@@ -134,7 +155,7 @@ impl Workers {
                     continue;
                 }
             }
-            moved = (Instant::now(), steps);
+            (last_progress, last_steps) = (Instant::now(), steps);
         }
 
         let unasked = std::mem::take(&mut *queue.lock().unwrap());
@@ -149,7 +170,8 @@ impl Workers {
 }
 
 impl Shared {
-    fn take<K: Copy>(
+    /// Takes the next key from the queue, and marks its question as being asked.
+    fn begin_next<K: Copy>(
         &self,
         queue: &Mutex<VecDeque<K>>,
         question: fn(K) -> Question,

@@ -19,17 +19,6 @@ pub(super) fn read_mounts() -> io::Result<Vec<Mount>> {
     }
 }
 
-/// The id of an open file's mount, found without asking its filesystem.
-#[cfg(target_os = "linux")]
-pub(crate) fn mount_id(file: std::os::fd::OwnedFd) -> io::Result<u64> {
-    let number = std::os::fd::AsRawFd::as_raw_fd(&file);
-    let id =
-        std::fs::read_to_string(format!("/proc/thread-self/fdinfo/{number}"))?
-            .lines()
-            .find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());
-    id.ok_or(io::ErrorKind::InvalidData.into())
-}
-
 /// Linux has a line for each mount: `id parent major:minor subdirectory point
 /// options [tags] - type source options`.
 pub(crate) fn parse_mountinfo(table: &[u8]) -> io::Result<Vec<Mount>> {

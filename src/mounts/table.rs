@@ -98,20 +98,6 @@ impl Mount {
         self.owner.as_ref().is_some_and(|owner| owner.is_named)
     }
 
-    /// Whether this is `outer` or something nested in it or, with no `outer`,
-    /// any of the pool. Snapshots count as their datasets.
-    pub(crate) fn is_within(
-        &self,
-        pool: PoolName,
-        outer: Option<&DatasetName>,
-    ) -> bool {
-        self.owner.as_ref().is_some_and(|owner| {
-            let name = owner.dataset.as_ref();
-            owner.pool == pool
-                && outer.is_none_or(|o| name.is_some_and(|n| n.is_within(o)))
-        })
-    }
-
     /// Whether the root of the location's dataset is at this mount's point.
     fn is_root_of(&self, location: &Location) -> bool {
         self.owner.as_ref().is_some_and(|owner| {

@@ -44,12 +44,12 @@ use crate::threads::timer;
 ///
 /// registry.use_only_these_disks(Generation(1), [disk.clone()])?;
 /// registry.import(disk, async || zpool_import().await).await??;
-/// # #[cfg(not(target_os = "macos"))]
+/// # #[cfg(not(any(target_os = "macos", disk_lease_no_audit)))]
 /// registry.offer_dataset(id, DatasetName::DEBUG).await?;
 /// recovery.finish();
 ///
 /// for release in registry.use_only_these_disks(Generation(2), [])? {
-/// #   #[cfg(target_os = "linux")]
+/// #   #[cfg(not(any(target_os = "macos", disk_lease_no_audit)))]
 ///     println!("{} can be exported", release.relinquished().await?.pool());
 /// }
 /// # Ok(()) }

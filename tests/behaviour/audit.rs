@@ -1,9 +1,6 @@
 //! The audit, with real processes.
 
-#![cfg(any(
-    target_os = "illumos",
-    all(target_os = "linux", not(disk_lease_no_audit))
-))]
+#![cfg(not(any(target_os = "macos", disk_lease_no_audit)))]
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;

@@ -2,7 +2,6 @@
 
 mod appends;
 mod async_mode;
-#[cfg(target_os = "linux")]
 mod audit;
 mod background;
 mod blocking_code;
@@ -29,7 +28,7 @@ mod ordering;
 mod owner_steps;
 #[cfg(target_os = "linux")]
 mod process_groups;
-#[cfg(target_os = "linux")]
+#[cfg(not(any(target_os = "macos", disk_lease_no_audit)))]
 mod proofs;
 mod readoption;
 mod real_paths;

@@ -16,6 +16,7 @@ mod volume;
 mod workload;
 
 mod confinement;
+mod exiting;
 mod faults;
 mod frozen;
 mod full;
