@@ -1,17 +1,17 @@
 //! Adopting the disks that the agent finds when it starts.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use disk_lease::{
     DatasetName, DiskIdentity, DiskSpec, DiskState, PoolName, Registry, Release,
 };
+use futures::future::join_all;
 use slog::{Logger, warn};
-use tokio::time::timeout;
 use uuid::{Uuid, uuid};
 
 use crate::config::zone_of;
 use crate::consumers::Ledger;
+use crate::deadline::with_deadline;
 use crate::error::{Error, Result};
 use crate::os::Os;
 
@@ -27,10 +27,8 @@ const M2_DATASETS: [DatasetName; 4] = [
     DatasetName::UPDATE,
 ];
 
-/// A dying pool must not keep the agent from starting.
-const MOUNT_DEADLINE: Duration = Duration::from_secs(30);
-
-/// Adopts the ramdisk and the M.2s, and says why any M.2 is missing.
+/// Adopts the ramdisk and the M.2s. Returns the reason for each M.2 that could
+/// not be adopted.
 pub async fn adopt_internal(
     registry: &Registry,
     os: &Os,
@@ -45,25 +43,78 @@ pub async fn adopt_internal(
         let import = registry.import(m2.clone(), async move || {
             os.zpool_import(&disk).await?;
             for name in M2_DATASETS {
-                // One that is broken shows as errors in those who use it.
+                // If one dataset is broken, its consumers will report that, and
+                // the other datasets are still useful.
                 _ = os.create(disk.pool(), &name).await;
             }
             Ok(())
         });
-        match with_deadline(async { import.await? }).await {
+        match with_deadline(import).await.flatten() {
             Ok(()) => adopted.push(m2.id()),
             Err(error) => {
                 failures.push(format!("cannot use {}: {error}", m2.pool()));
             }
         }
     }
+    // One call offers both M.2s, so that no consumer can see one of them alone.
     registry.offer_datasets(adopted, M2_DATASETS).await?;
     Ok(failures)
 }
 
-/// Adopts the retired disks, the wanted ones that are imported, and then any
-/// other pool. Those that are not wanted start out releasing, and so are proved
-/// free afresh; this gives their releases.
+/// Brings the ledger up to date from the U.2s, if an M.2's copy was unreadable.
+///
+/// The copy that was read may then still want a disk that has been expunged. So
+/// only the `CONFIG` dataset of each such disk is offered, and no consumer but
+/// the ledger can use it. A newer copy may name more disks, which are read in
+/// turn.
+pub async fn find_newest_ledger(
+    log: &Logger,
+    registry: &Registry,
+    os: &Os,
+    ledger: &mut Ledger,
+) -> Result<()> {
+    let Some(spares) = ledger.spare_copies() else { return Ok(()) };
+    while let Some(config) = ledger.config() {
+        registry
+            .use_only_these_disks(config.generation, config.disk_specs())?;
+        let disks = config.disk_specs().filter(|d| !ledger.replaces_retired(d));
+        let offers = disks.map(|disk| offer_ledger_copy(registry, os, disk));
+        for error in join_all(offers).await.into_iter().filter_map(Result::err)
+        {
+            warn!(log, "cannot look for the ledger on a U.2: {error}");
+        }
+        if !ledger.catch_up(spares).await {
+            break;
+        }
+    }
+    Ok(())
+}
+
+async fn offer_ledger_copy(
+    registry: &Registry,
+    os: &Os,
+    disk: DiskSpec,
+) -> Result<()> {
+    let (os, id) = (os.clone(), disk.id());
+    let import = registry.import(disk.clone(), async move || {
+        // A blank disk must not be formatted until it is known to be wanted.
+        if !os.zpool_exists(&disk).await? {
+            return Err(Error::Unavailable(format!("disk {id} has no pool")));
+        }
+        os.zpool_import(&disk).await?;
+        os.zfs_list(disk.pool()).await
+    });
+    if !with_deadline(import).await??.contains(&DatasetName::CONFIG) {
+        return Ok(());
+    }
+    with_deadline(registry.offer_dataset(id, DatasetName::CONFIG)).await
+}
+
+/// Adopts the retired disks, then the wanted disks that are imported, and then
+/// any other imported pool.
+///
+/// A disk that is not wanted starts out releasing, so this process proves again
+/// that it is free. Returns the releases of those disks.
 pub async fn adopt_u2s(
     log: &Logger,
     registry: &Registry,
@@ -75,8 +126,8 @@ pub async fn adopt_u2s(
         imported.iter().any(|id| PoolName::External(*id) == disk.pool())
     };
     let wanted = ledger.config().into_iter().flat_map(|c| c.disk_specs());
-    // The reconciler adopts a replacement, once the disk that it replaces is
-    // free.
+    // A disk that replaces a retired one is left to the reconciler, which adopts
+    // it once the retired disk is free.
     let wanted = wanted
         .filter(|disk| is_imported(disk) && !ledger.replaces_retired(disk));
 
@@ -94,8 +145,8 @@ pub async fn adopt_u2s(
     }
     for &pool in &imported {
         if !adopted.contains(&PoolName::External(pool)) {
-            // It needs an id of its own even if a replacement is waiting for the
-            // pool.
+            // The ledger does not name this pool, so make up an id for it. Use
+            // the pool's own id unless a disk has that already.
             let is_free = registry.disk_status(pool.into()).is_none();
             let id = if is_free { pool } else { Uuid::new_v4() };
             let disk = DiskSpec::u2(id.into(), pool, identity(pool));
@@ -107,8 +158,8 @@ pub async fn adopt_u2s(
     Ok(releases)
 }
 
-/// Offers what survivors may be using. `ZONE` is left to the reconciler, which
-/// first wipes the roots that have no zone.
+/// Offers the datasets that surviving zones may be using. `ZONE` is left to the
+/// reconciler, which first destroys the roots that no longer have a zone.
 async fn offer_datasets(
     registry: &Registry,
     os: &Os,
@@ -119,32 +170,26 @@ async fn offer_datasets(
     let list = async {
         // The last agent may have died before it had mounted everything.
         if is_wanted {
-            os.zpool_import(disk).await?;
+            let (os, spec) = (os.clone(), disk.clone());
+            let mount = async move || os.zpool_import(&spec).await;
+            registry.import(disk.clone(), mount).await??;
         }
         os.zfs_list(disk.pool()).await
     };
-    let names = match with_deadline(list).await {
+    let mut names = match with_deadline(list).await {
         Ok(names) => names,
         Err(error) => return Ok(registry.fail(disk.id(), error).map(drop)?),
     };
     let zones = os.zone_list().await?;
-    for name in names.into_iter().filter(|name| *name != DatasetName::ZONE) {
-        if zone_of(&name)
-            .is_none_or(|root| zones.iter().any(|z| z.name == root))
-        {
-            registry.offer_dataset(disk.id(), name).await?;
-        }
-    }
-    Ok(())
+    let is_installed = |root| zones.iter().any(|zone| zone.name == root);
+    names.retain(|name| {
+        *name != DatasetName::ZONE
+            && zone_of(name).map(str::to_owned).is_none_or(is_installed)
+    });
+    Ok(registry.offer_datasets([disk.id()], names).await?)
 }
 
-async fn with_deadline<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let late =
-        |_| Error::Unavailable(format!("no answer in {MOUNT_DEADLINE:?}"));
-    timeout(MOUNT_DEADLINE, work).await.map_err(late)?
-}
-
-/// A real agent reads this from the device that has the pool.
+/// A real agent would read the identity from the device that has the pool.
 fn identity(pool: Uuid) -> DiskIdentity {
     let (vendor, model) = ("simulated".into(), "directory".into());
     DiskIdentity { vendor, model, serial: pool.to_string() }

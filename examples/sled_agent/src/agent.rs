@@ -8,7 +8,7 @@ use camino::Utf8Path;
 use disk_lease::{Audit, Registry, RegistryConfig};
 use slog::Logger;
 
-use crate::adoption::{adopt_internal, adopt_u2s};
+use crate::adoption::{adopt_internal, adopt_u2s, find_newest_ledger};
 use crate::consumers::{
     Artifacts, DebugCollector, DumpDevices, Instances, Ledger, Oxlog, Probes,
     Services, SupportBundles, TemporaryStorage, ZoneBundler, Zones,
@@ -19,6 +19,9 @@ use crate::reconciler::Reconciler;
 
 /// How long start-up waits for the first pass over every pool.
 const FIRST_PASS: Duration = Duration::from_secs(10);
+/// How soon a dead disk that is still held is reported as stuck. A real sled
+/// would keep the library's default, which is too long for tests to wait.
+const STUCK_AFTER: Duration = Duration::from_secs(5);
 
 pub struct Agent {
     pub os: Os,
@@ -54,22 +57,27 @@ impl Agent {
             root: root.to_owned(),
             audit,
             require_mounts: storage == Storage::Zfs,
+            stuck_after: STUCK_AFTER,
             ..Default::default()
         };
         let (registry, recovery) = Registry::new(log, config)?;
         let consumer = |name| registry.consumer(name);
         let datasets = Datasets { registry: registry.clone(), os: os.clone() };
 
-        // 1. M.2s need no intent, so the ledger is read through a lease too.
+        // 1. Read the ledger. An M.2 is usable without a config, so even the
+        // ledger is read through a lease.
         let missing = adopt_internal(&registry, &os).await?;
-        let ledger = Ledger::load(log, consumer("ledger"), missing).await?;
+        let mut ledger = Ledger::load(log, consumer("ledger"), missing).await?;
+        find_newest_ledger(log, &registry, &os, &mut ledger).await?;
 
-        // 2. Intent, and then every pool that a survivor could be using.
+        // 2. Say which disks are wanted, and then adopt every pool that a zone
+        // from before the restart could be using.
         if let Some(config) = ledger.config() {
             registry
                 .use_only_these_disks(config.generation, config.disk_specs())?;
         }
         let unwanted = adopt_u2s(log, &registry, &os, &ledger).await?;
+        ledger.repair().await;
 
         // 3. Each consumer claims what it left running.
         let zone_bundler = ZoneBundler::new(consumer("zone-bundles"), &os);
@@ -90,7 +98,7 @@ impl Agent {
                 .await?;
         let artifacts = Artifacts::recover(log, consumer("artifacts")).await;
 
-        // 4. Only now does a count of zero mean anything.
+        // 4. Every user of a disk is now counted, so proofs can be given.
         recovery.finish();
 
         let reconciler = Reconciler::spawn(
@@ -103,7 +111,7 @@ impl Agent {
             dump_devices,
         };
         tokio::spawn(collector.run());
-        // So that a request made at once finds the healthy disks ready.
+        // Wait a little, so that the first request finds the healthy disks ready.
         let generation = reconciler.config().map(|config| config.generation);
         let passed =
             reconciler.wait_for(|p| p.last_reconciled_generation == generation);

@@ -112,8 +112,8 @@ impl SledConfig {
         self.zones.values().try_for_each(|zone| zone.placement().map(drop))
     }
 
-    /// The registry would fail one of two twins, but which one could change at
-    /// a restart, and with it the pool on a device.
+    /// Refuses two disks with the same pool or hardware. The registry would use
+    /// one and fail the other, but a restart could change which one it uses.
     fn require_distinct_disks(&self) -> Result<()> {
         let (mut pools, mut hardware) = (HashMap::new(), HashMap::new());
         for DiskConfig { id, pool_id, identity } in self.disks.values() {
@@ -142,11 +142,13 @@ impl SledConfig {
         Some((pool_name.name(), dataset_name(kind).ok()?))
     }
 
-    /// The datasets that `pool` should have, each before those nested in it.
+    /// The datasets that `pool` should have. A parent sorts before its children.
     pub fn datasets_on(&self, pool: PoolName) -> BTreeSet<DatasetName> {
         let all = self.datasets.keys().filter_map(|id| self.dataset(*id));
         let mut names: BTreeSet<_> =
             all.filter(|(on, _)| *on == pool).map(|(_, name)| name).collect();
+        // The ledger keeps its spare copies here.
+        names.insert(DatasetName::CONFIG);
         if names.iter().any(|name| zone_of(name).is_some()) {
             names.insert(DatasetName::ZONE);
         }
@@ -177,7 +179,8 @@ impl ZoneConfig {
         Ok(datasets)
     }
 
-    /// What names the zone, and is the kind of its durable dataset.
+    /// The service's name, as used in the zone's name and as the kind of its
+    /// durable dataset.
     fn service(&self) -> &str {
         match self.zone_type.r#type {
             Service::BoundaryNtp | Service::InternalNtp => "ntp",
@@ -214,12 +217,13 @@ fn dataset_name(kind: &str) -> Result<DatasetName> {
     })
 }
 
-/// The zone whose root this is, if it is one.
+/// The zone's name, if the dataset is a zone's root.
 pub fn zone_of(name: &DatasetName) -> Option<&str> {
     name.as_str().strip_prefix("crypt/zone/")
 }
 
-/// Whether a config could ask for the dataset. The agent destroys no other.
+/// Whether a config could ask for the dataset. The reconciler never destroys a
+/// dataset of any other kind.
 pub fn is_known_kind(name: &DatasetName) -> bool {
     let kind = name.as_str().strip_prefix("crypt/").unwrap_or(name.as_str());
     dataset_name(kind).is_ok_and(|known| known == *name)

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use disk_lease::{DatasetName, DiskId, Registry, Withdrawn};
 
+use crate::deadline::with_deadline;
 use crate::error::Result;
 use crate::os::Os;
 
+/// How long open files are given to close before a destroy is refused.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
@@ -16,8 +18,11 @@ pub struct Datasets {
 }
 
 impl Datasets {
-    /// Refuses new work on the dataset, and destroys it once it is idle. If that
-    /// is not soon, the error names the holders and the dataset is as it was.
+    /// Destroys a dataset once nothing uses it.
+    ///
+    /// If a claim covers the dataset, or its files stay open for too long, the
+    /// error is a conflict that names the holders. The dataset is then as it was,
+    /// and no zone has been asked to halt.
     pub async fn destroy(
         &self,
         disk: DiskId,
@@ -26,8 +31,12 @@ impl Datasets {
         let os = self.os.clone();
         let destroy =
             async move |proof: &Withdrawn| os.zfs_destroy(proof).await;
-        self.registry
-            .destroy_dataset(disk, name.clone(), PATIENCE, destroy)
-            .await?
+        with_deadline(self.registry.destroy_dataset(
+            disk,
+            name.clone(),
+            PATIENCE,
+            destroy,
+        ))
+        .await?
     }
 }

@@ -1,4 +1,4 @@
-//! The agent's error, sorted by what the caller should do about it.
+//! The agent's error, classified by what the caller should do about it.
 
 use std::io;
 use std::process::Output;
@@ -7,20 +7,21 @@ use disk_lease::{ErrorKind, FactError, IntentError, ReleaseError};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// The request is wrong.
     #[error("{0}")]
     Invalid(String),
-    /// It names something that is not here.
+    /// The request names something that does not exist.
     #[error("{0}")]
     NotFound(String),
-    /// It does not suit the state that the disk, dataset or zone is in.
+    /// The disk, dataset or zone is in the wrong state for the request.
     #[error("{0}")]
     Conflict(String),
-    /// It may work later.
+    /// The request may succeed later.
     #[error("{0}")]
     Unavailable(String),
+    /// I/O or a command failed.
     #[error("{0}")]
     Failed(String),
 }
@@ -35,7 +36,7 @@ pub fn require_success(output: Output) -> Result<()> {
 impl From<disk_lease::Error> for Error {
     fn from(error: disk_lease::Error) -> Self {
         use ErrorKind::*;
-        let sort = match error.kind() {
+        let variant = match error.kind() {
             PathEscapes | PathAbsolute | PathTooLong | PathHasNul
             | InvalidName => Self::Invalid,
             NotFound | UnknownDisk => Self::NotFound,
@@ -43,7 +44,7 @@ impl From<disk_lease::Error> for Error {
             _ if error.is_unavailable() => Self::Unavailable,
             _ => Self::Failed,
         };
-        sort(error.to_string())
+        variant(error.to_string())
     }
 }
 

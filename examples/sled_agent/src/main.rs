@@ -3,14 +3,15 @@
 //! With no arguments it expunges a busy disk and tells the story. `serve` puts
 //! it behind HTTP. See `docs/reference-agent.md`.
 //!
-//! The code to copy is in `consumers`, and for the registry's owner in `agent`,
-//! `adoption` and `reconciler`. `os` stands in for illumos.
+//! `consumers` shows how to use disks. `agent`, `adoption` and `reconciler` show
+//! how to own the registry. `os` stands in for illumos, and is not for copying.
 
 mod adoption;
 mod agent;
 mod config;
 mod consumers;
 mod datasets;
+mod deadline;
 mod error;
 mod http;
 mod json;

@@ -1,16 +1,17 @@
 //! Update artifacts: named by their SHA-256, and kept on both M.2s.
 
+use std::convert::Infallible;
 use std::pin::pin;
 
 use bytes::Bytes;
-use disk_lease::{
-    Consumer, Dataset, DatasetName, LeasedPath, Leases, OwnedFile,
-};
-use futures::{Stream, TryStreamExt};
+use disk_lease::{Consumer, Dataset, DatasetName, LeasedPath, Leases};
+use futures::channel::mpsc;
+use futures::future::{join, join_all};
+use futures::{SinkExt, Stream, StreamExt, TryStreamExt};
 use sha2::{Digest, Sha256};
 use slog::{Logger, warn};
-use tokio::io::AsyncWriteExt;
 
+use super::download::{ChooseRange, Download};
 use crate::error::{Error, Result};
 
 pub struct Artifacts {
@@ -19,7 +20,7 @@ pub struct Artifacts {
 }
 
 impl Artifacts {
-    /// Removes what uploads left when the last process died.
+    /// Removes the partial uploads that the last process left.
     pub async fn recover(log: &Logger, consumer: Consumer) -> Self {
         for m2 in consumer.lease_each(DatasetName::UPDATE) {
             if let Err(error) = m2.dataset().root().sweep_staged().await {
@@ -29,29 +30,42 @@ impl Artifacts {
         Self { log: log.clone(), consumer }
     }
 
-    /// Writes an artifact to each M.2, whole or not at all, and gives the
-    /// number of copies. One is enough. Any early return discards what is
-    /// staged.
+    /// Writes an artifact to each M.2, and returns the number of copies. It
+    /// succeeds if there is at least one. A copy is whole or absent, because any
+    /// early return discards the staged files.
     pub async fn put(
         &self,
         hash: &str,
         body: impl Stream<Item = Result<Bytes>>,
     ) -> Result<usize> {
         let leases = self.consumer.leases();
-        let mut copies = Vec::new();
+        let (mut senders, mut stagings) = (Vec::new(), Vec::new());
         for store in leases.datasets(DatasetName::UPDATE) {
-            copies.push(path(&store, hash)?.stage().await);
+            let (path, (sender, chunks)) =
+                (path(&store, hash)?, mpsc::channel(1));
+            senders.push(sender);
+            stagings.push(async move {
+                let stage = path.stage_stream(chunks.map(Ok::<_, Infallible>));
+                // An M.2 that dies must not stall the copy on the other one.
+                let lease = path.disk().lease();
+                let Ok(staged) =
+                    lease.run_until_release_requested(stage).await??;
+                disk_lease::Result::Ok(staged)
+            });
         }
-
-        let (mut body, mut hasher) = (pin!(body), Sha256::new());
-        while let Some(chunk) = body.try_next().await? {
-            hasher.update(&chunk);
-            for copy in copies.iter_mut().flatten() {
-                // A failed write stays failed, and `commit` reports it.
-                _ = copy.write_all(&chunk).await;
+        let receive = async move {
+            let (mut body, mut hasher) = (pin!(body), Sha256::new());
+            while let Some(chunk) = body.try_next().await? {
+                hasher.update(&chunk);
+                for sender in &mut senders {
+                    // This fails if that copy has failed, which is logged below.
+                    _ = sender.send(chunk.clone()).await;
+                }
             }
-        }
-        require_hash(hasher, hash)?;
+            require_hash(hasher, hash)
+        };
+        let (received, copies) = join(receive, join_all(stagings)).await;
+        received?;
 
         let mut written = 0;
         for copy in copies {
@@ -66,13 +80,17 @@ impl Artifacts {
         }
     }
 
-    pub async fn open(&self, hash: &str) -> Result<OwnedFile> {
+    pub async fn download(
+        &self,
+        hash: &str,
+        range: impl ChooseRange,
+    ) -> Result<Download> {
         let leases = self.consumer.leases();
-        Ok(find(&leases, hash).await?.open().await?.into_owned()?)
+        Ok(find(&leases, hash).await?.read_range(range).await?)
     }
 }
 
-/// A copy of the artifact on either M.2.
+/// Finds a copy of the artifact on either M.2.
 pub(super) async fn find<'lease>(
     leases: &'lease Leases,
     hash: &str,

@@ -1,6 +1,7 @@
 //! The debug collector: it gathers rotated logs and dumps on one debug dataset.
 //!
-//! Between cycles it has only a `Location`, which holds no disk.
+//! It holds no lease between cycles. It uses whichever debug dataset the dump
+//! setting points to, and chooses another when that one is wanted back.
 
 use std::time::Duration;
 
@@ -60,7 +61,8 @@ impl DebugCollector {
         lease.run_until_release_requested(collect).await?
     }
 
-    /// Holds whichever disk `directory` turns out to be on, for this call only.
+    /// Archives the rotated logs in `directory`. Its disk is found from the path,
+    /// and is leased for this call only.
     async fn archive(
         &self,
         directory: &Utf8Path,
@@ -69,7 +71,7 @@ impl DebugCollector {
         let leases = self.consumer.leases();
         let logs = leases.locate(directory).await?;
         let work = archive_logs(&logs, Logs::Rotated, &archive);
-        logs.disk().lease().run_until_release_requested(work).await?
+        leases.run_until_release_requested(work).await?
     }
 
     async fn least_used(&self) -> Option<Location> {

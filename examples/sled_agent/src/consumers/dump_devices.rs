@@ -25,6 +25,7 @@ impl DumpDevices {
     ) -> Result<Self> {
         if let Some(path) = os.savecore_directory().await? {
             let claim = |found| recovery.claim(&consumer, KEY, &found, &[]);
+            // A directory that cannot be claimed must not stay configured.
             if recovery.locate(path).await.and_then(claim).is_err() {
                 os.set_savecore_directory(None).await?;
             }
@@ -39,12 +40,17 @@ impl DumpDevices {
         claims.first().map(Claim::location)
     }
 
-    /// Claims the new directory before the system hears of it, and lets go of
-    /// the old only after the system has forgotten it.
+    /// Moves the setting to `directory`, or off the disks if that is `None`. The
+    /// library holds both the old and the new place while `dumpadm` runs.
     pub async fn set_directory(
         &self,
         directory: Option<&Location>,
     ) -> Result<()> {
+        let claimed =
+            Vec::from_iter(self.consumer.claims().iter().map(Claim::location));
+        if claimed.iter().eq(directory) {
+            return Ok(());
+        }
         let os = self.os.clone();
         let dumpadm = async move |path: Option<&Utf8Path>| {
             os.set_savecore_directory(path).await
@@ -52,8 +58,8 @@ impl DumpDevices {
         Ok(self.consumer.replace_setting(KEY, directory, dumpadm).await??)
     }
 
-    /// Moves the dumps on the M.2s to `directory`. Each child process holds
-    /// both its disks until it is reaped, so this is cancel-safe.
+    /// Moves the dumps on the M.2s to `directory`. This is cancel-safe, because
+    /// each child process holds both of its disks until it has exited.
     pub async fn savecore(&self, directory: &LeasedPath<'_>) -> Result<()> {
         for m2 in self.consumer.lease_each(DatasetName::CRASH) {
             for dump in m2.dataset().root().read_dir().await? {

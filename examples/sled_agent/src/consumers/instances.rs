@@ -2,20 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use disk_lease::{DatasetName, DiskId};
+use disk_lease::{DatasetName, DiskId, PendingClaim};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Zones, artifacts};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 pub const ZONE_PREFIX: &str = "oxz_propolis-server_";
 
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct InstanceSpec {
-    /// The disk for the zone's root. By default, any.
+    /// The disk for the zone's root. If this is absent, the agent chooses one.
     pub root_disk: Option<DiskId>,
     /// The disks on which the VM has a zvol.
     pub local_storage: BTreeSet<DiskId>,
@@ -30,19 +30,31 @@ impl Instances {
         Self(zones)
     }
 
-    /// Choosing a disk and holding it are one step, so no VM can land on a disk
-    /// that is leaving and miss the request to stop.
+    /// Starts a VM. Repeating the call with the same `spec` changes nothing.
     pub async fn start(&self, id: Uuid, spec: InstanceSpec) -> Result<()> {
-        let (consumer, name) = (self.0.consumer(), zone_name(id));
-        let leases = consumer.leases();
         let image = match &spec.image {
             Some(hash) => {
+                let leases = self.0.consumer().leases();
                 Some(artifacts::find(&leases, hash).await?.location())
             }
             None => None,
         };
+        let request = serde_json::to_string(&spec).expect("it is plain data");
+        let claim = || self.claim(id, &spec);
+        self.0.start(&zone_name(id), request, image, claim).await
+    }
 
-        // An early return drops the claim, which has not begun.
+    /// Asks a VM to stop. It is not an error if the VM is gone already.
+    pub fn stop(&self, id: Uuid) {
+        self.0.stop(&zone_name(id));
+    }
+
+    /// Choosing a disk and holding it are one step, so no VM can land on a disk
+    /// that is leaving and miss the request to stop. An early return drops the
+    /// pending claim, which lets go of every disk.
+    fn claim(&self, id: Uuid, spec: &InstanceSpec) -> Result<PendingClaim> {
+        let (consumer, name) = (self.0.consumer(), zone_name(id));
+        let leases = consumer.leases();
         let mut claim = match spec.root_disk {
             Some(disk) => {
                 let roots = leases.disk(disk)?.dataset(DatasetName::ZONE)?;
@@ -50,19 +62,13 @@ impl Instances {
             }
             None => consumer.prepare_zone_claim(&name)?,
         };
-        for disk in spec.local_storage {
-            let parent =
+        for &disk in &spec.local_storage {
+            let zvols =
                 leases.disk(disk)?.dataset(DatasetName::LOCAL_STORAGE)?;
-            claim = claim
-                .with_volume(&parent.nested(id.to_string())?.location())?;
+            claim =
+                claim.with_volume(&zvols.nested(id.to_string())?.location())?;
         }
-        drop(leases);
-        self.0.start(&name, claim, image).await
-    }
-
-    pub fn stop(&self, id: Uuid) -> Result<()> {
-        let unknown = || Error::NotFound(format!("there is no VM {id}"));
-        self.0.stop(&zone_name(id)).then_some(()).ok_or_else(unknown)
+        Ok(claim)
     }
 }
 

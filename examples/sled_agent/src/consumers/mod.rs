@@ -6,6 +6,7 @@
 pub mod archive;
 mod artifacts;
 mod debug_collector;
+pub mod download;
 mod dump_devices;
 pub mod instances;
 mod ledger;
@@ -22,7 +23,7 @@ pub use artifacts::Artifacts;
 pub use debug_collector::DebugCollector;
 pub use dump_devices::DumpDevices;
 pub use instances::{InstanceSpec, Instances};
-pub use ledger::Ledger;
+pub use ledger::{Ledger, SpareCopies};
 pub use probes::Probes;
 pub use services::Services;
 pub use support_bundles::{BundleId, SupportBundles};

@@ -16,19 +16,22 @@ impl Probes {
         Self(zones)
     }
 
-    /// Makes these the probes that run. One that lost its disk starts on
-    /// another.
+    /// Starts these probes and stops all others. A probe that was stopped because
+    /// its disk left is started again on another disk.
     pub async fn set(&self, ids: &[Uuid]) -> Result<()> {
         let wanted: BTreeSet<_> =
             ids.iter().map(|id| format!("{ZONE_PREFIX}{id}")).collect();
-        let present = BTreeSet::from_iter(self.0.names());
-        for name in present.difference(&wanted) {
-            self.0.stop(name);
+        for name in self.0.names() {
+            if !wanted.contains(&name) {
+                self.0.stop(&name);
+            }
         }
-        for name in wanted.difference(&present) {
-            let claim = self.0.consumer().prepare_zone_claim(name)?;
-            self.0.start(name, claim, None).await?;
+        let mut result = Ok(());
+        for name in &wanted {
+            let claim = || Ok(self.0.consumer().prepare_zone_claim(name)?);
+            let started = self.0.start(name, String::new(), None, claim).await;
+            result = result.and(started);
         }
-        Ok(())
+        result
     }
 }

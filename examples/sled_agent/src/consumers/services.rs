@@ -3,17 +3,12 @@
 //! The config places both, on one pool or two. A durable dataset is mounted
 //! inside its zone, so it has no path here and is claimed as a volume.
 
-use std::time::Duration;
-
 use disk_lease::{DatasetName, Location, PendingClaim, PoolName};
-use tokio::time::timeout;
 
 use super::Zones;
 use crate::config::{Placement, SledConfig};
+use crate::deadline::with_deadline;
 use crate::error::{Error, Result};
-
-/// A zone's other pool may be dying, and must not stall the pass on this one.
-const START_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Services(Zones);
 
@@ -22,8 +17,8 @@ impl Services {
         Self(zones)
     }
 
-    /// Stops the zones that use `pool`, and that `config` drops or moves. Fails
-    /// until they are gone.
+    /// Stops each zone on `pool` that `config` drops or moves. Returns an error
+    /// for as long as any of them is still there.
     pub fn stop_unwanted(
         &self,
         config: &SledConfig,
@@ -54,30 +49,20 @@ impl Services {
     ) -> Vec<Result<()>> {
         let mut results = Vec::new();
         for (name, placement) in runnable(config) {
-            if placement[0].0 == pool && !self.is_staying(&name) {
-                results.push(self.start(&name, &placement).await);
+            if placement[0].0 == pool {
+                let claim = || self.claim(&name, &placement);
+                let start = self.0.start(&name, String::new(), None, claim);
+                // The zone's other pool may be dying, and must not stall the pass
+                // over this one.
+                results.push(with_deadline(start).await);
             }
         }
         results
     }
 
-    /// One that is on its way off a disk is not, and so is started again.
-    fn is_staying(&self, name: &str) -> bool {
-        let mut claims = self.0.consumer().claims().into_iter();
-        claims.any(|claim| {
-            claim.key() == name && claim.release_request().is_none()
-        })
-    }
-
-    async fn start(&self, name: &str, placement: &[Placement]) -> Result<()> {
-        let start = self.0.start(name, self.claim(name, placement)?, None);
-        let slow = |_| Error::Unavailable(format!("{name} is still starting"));
-        timeout(START_PATIENCE, start).await.map_err(slow)?
-    }
-
     fn claim(&self, name: &str, on: &[Placement]) -> Result<PendingClaim> {
         let consumer = self.0.consumer();
-        // Through `ZONE`, which is not offered while former roots are wiped.
+        // Going through `ZONE` makes this fail until the former roots are gone.
         let lease = consumer.lease_pool(on[0].0)?;
         let root = lease.disk().dataset(DatasetName::ZONE)?.nested(name)?;
         let mut claim = root.root().prepare_claim(name)?;

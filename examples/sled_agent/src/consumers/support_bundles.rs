@@ -1,26 +1,26 @@
 //! Support bundles: a zip file each, in a dataset nested in a debug dataset.
 //!
-//! Every request takes a lease of its own. An upload lets go when asked. A
-//! download goes at its client's pace, so inventory names it and a fence can
-//! end it.
+//! Every request takes a lease of its own. An upload stops when its disk or
+//! dataset is wanted back. A download goes on at its client's pace, so inventory
+//! names it, and the operator can end it with a fence.
 
-use std::io::{self, Read, SeekFrom, Write};
+use std::io::Read;
 use std::pin::pin;
 
 use bytes::Bytes;
 use disk_lease::{
     Blocking, Consumer, Dataset, DatasetName, ErrorKind, Lease, LeasedFile,
-    OwnedFile, PoolName, ReadOnly,
+    LeasedPath, PoolName, ReadOnly,
 };
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use sha2::{Digest, Sha256};
-use tokio::io::{AsyncSeekExt, AsyncWriteExt};
 use tokio::sync::mpsc;
 use uuid::Uuid;
 use zip::ZipArchive;
 use zip::result::ZipError;
 
 use super::artifacts::require_hash;
+use super::download::{ChooseRange, Download, whole_file};
 use crate::datasets::Datasets;
 use crate::error::{Error, Result};
 
@@ -64,67 +64,74 @@ impl SupportBundles {
         let lease = self.lease(bundle, "uploading")?;
         let dataset = bundle.dataset(&lease)?;
         let partial = dataset.join(PARTIAL)?;
-        let mut file = partial.open_read_write().await.map_err(missing)?;
-        let len = file.metadata().await?.len();
-        if offset > len {
-            let message =
-                format!("offset {offset} is past the {len} bytes sent");
-            return Err(Error::Invalid(message));
-        }
-        let upload = async {
-            let mut body = pin!(body);
-            file.seek(SeekFrom::Start(offset)).await?;
-            while let Some(chunk) = body.try_next().await? {
-                file.write_all(&chunk).await?;
+        let receive = async {
+            let Some(uploaded) = if_found(partial.metadata().await)? else {
+                return require_published(
+                    &dataset.join(COMPLETE)?,
+                    offset,
+                    body,
+                )
+                .await;
+            };
+            let len = uploaded.len();
+            if offset > len {
+                let message =
+                    format!("offset {offset} is past the {len} bytes sent");
+                return Err(Error::Invalid(message));
             }
-            Ok(file.close().await?)
+            partial.write_stream(offset, body).await?.map(drop)
         };
-        // A chunk that is cut short can be sent again, or fails the hash.
-        tokio::select! {
-            result = upload => result,
-            _ = dataset.release_requested() => {
-                Err(Error::Conflict(format!("{dataset} is wanted back")))
-            }
-        }
+        // It is safe to stop partway. The client sends the chunk again, or else
+        // `finalize` finds that the hash is wrong.
+        dataset.run_until_release_requested(receive).await?
     }
 
-    /// Publishes the upload if it has the SHA-256 `hash`. What is hashed is a
-    /// copy, which a chunk still in flight cannot change.
-    pub async fn finalize(&self, bundle: BundleId, hash: String) -> Result<()> {
+    /// Publishes the upload if its SHA-256 is `hash`. If the upload has been
+    /// published already, this checks the published bundle instead.
+    pub async fn finalize(&self, bundle: BundleId, hash: &str) -> Result<()> {
         let lease = self.lease(bundle, "finalizing")?;
-        let root = bundle.dataset(&lease)?.root();
-        let publish = root.spawn_blocking(move |root| {
-            let partial = root.join(PARTIAL)?;
-            let mut upload = partial.open().map_err(missing)?;
-            let mut copy = root.join(COMPLETE)?.stage()?;
-            let mut hasher = Sha256::new();
-            for_each_chunk(&mut upload, |chunk| {
-                hasher.update(chunk);
-                copy.write_all(chunk)
-            })?;
-            require_hash(hasher, &hash)?;
-            copy.commit()?;
-            Ok(partial.remove_file()?)
-        });
-        publish.await?
+        let dataset = bundle.dataset(&lease)?;
+        let (partial, complete) =
+            (dataset.join(PARTIAL)?, dataset.join(COMPLETE)?);
+        let Some((_, upload)) = if_found(partial.read_range(whole_file).await)?
+        else {
+            let (_, published) =
+                complete.read_range(whole_file).await.map_err(missing)?;
+            return require_hash(hash_of(published.err_into()).await?.0, hash);
+        };
+        // Publish a copy, which a chunk that is still arriving cannot change
+        // after it has been hashed.
+        let mut hasher = Sha256::new();
+        let upload = upload.inspect_ok(|chunk| hasher.update(chunk));
+        let copy = complete.stage_stream(upload).await??;
+        require_hash(hasher, hash)?;
+        copy.commit().await?;
+        // A repeat of this request may be running too, and get there first.
+        if_found(partial.remove_file().await).map(drop)
     }
 
-    /// The file carries its own lease, and so can be a `'static` response body.
-    pub async fn open(&self, bundle: BundleId) -> Result<OwnedFile> {
+    pub async fn download(
+        &self,
+        bundle: BundleId,
+        range: impl ChooseRange,
+    ) -> Result<Download> {
         let lease = self.lease(bundle, "downloading")?;
         let path = bundle.dataset(&lease)?.join(COMPLETE)?;
-        Ok(path.open().await.map_err(missing)?.into_owned()?)
+        path.read_range(range).await.map_err(missing)
     }
 
-    /// Streams one file out of the zip. The thread that unzips it parks while
-    /// the client is slow, and a fence closes the zip under it.
+    /// Streams one file out of the zip. The thread that unzips it waits while
+    /// the client is slow. A fence closes the zip file, which frees the disk.
     pub async fn member(
         &self,
         bundle: BundleId,
         name: String,
     ) -> Result<impl Stream<Item = Result<Bytes>> + Send + Sync + use<>> {
         let (sender, mut receiver) = mpsc::channel(2);
-        let file = self.open(bundle).await?;
+        let lease = self.lease(bundle, "downloading")?;
+        let path = bundle.dataset(&lease)?.join(COMPLETE)?;
+        let file = path.open().await.map_err(missing)?.into_owned()?;
+        lease.release();
         let unzipped =
             file.spawn_blocking(move |file| unzip(file, &name, &sender));
 
@@ -134,7 +141,7 @@ impl SupportBundles {
             return Ok(stream::empty().left_stream());
         };
         let rest = stream::poll_fn(move |cx| receiver.poll_recv(cx));
-        // A later one must not look like the end of the file.
+        // A later failure must reach the client, and not look like EOF.
         let outcome =
             stream::once(async { unzipped.await?.map(|()| Bytes::new()) });
         Ok(stream::iter([first])
@@ -144,8 +151,8 @@ impl SupportBundles {
             .right_stream())
     }
 
-    /// Fails, naming them, while uploads or downloads are still open. The
-    /// bundle is then as it was.
+    /// Destroys the bundle's dataset. If something still uses it, the error names
+    /// the holders, and the bundle is as it was.
     pub async fn delete(&self, bundle: BundleId) -> Result<()> {
         let lease = self.lease(bundle, "deleting")?;
         self.datasets.destroy(lease.disk_id(), &bundle.name()?).await
@@ -168,7 +175,48 @@ impl BundleId {
     }
 }
 
-/// A bundle that was never started has no dataset to be mounted.
+/// Accepts a repeat of a chunk after its bundle has been published, if the bundle
+/// has the same bytes at `offset`.
+async fn require_published(
+    bundle: &LeasedPath<'_>,
+    offset: u64,
+    chunk: impl Stream<Item = Result<Bytes>>,
+) -> Result<()> {
+    let (sent, sent_len) = hash_of(chunk).await?;
+    let range = move |len: u64| {
+        offset.min(len)..offset.saturating_add(sent_len).min(len)
+    };
+    let (_, published) = bundle.read_range(range).await.map_err(missing)?;
+    let (found, _) = hash_of(published.err_into()).await?;
+    if sent.finalize() != found.finalize() {
+        return Err(Error::Conflict(
+            "the bundle was finalized with other bytes".into(),
+        ));
+    }
+    Ok(())
+}
+
+/// Hashes a stream, and counts its bytes.
+async fn hash_of(
+    chunks: impl Stream<Item = Result<Bytes>>,
+) -> Result<(Sha256, u64)> {
+    let (mut chunks, mut hasher, mut len) = (pin!(chunks), Sha256::new(), 0);
+    while let Some(chunk) = chunks.try_next().await? {
+        hasher.update(&chunk);
+        len += chunk.len() as u64;
+    }
+    Ok((hasher, len))
+}
+
+fn if_found<T>(result: disk_lease::Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some).map_err(missing),
+    }
+}
+
+/// A bundle that was never started has no dataset, so "not mounted" means "not
+/// found" here.
 fn missing(error: disk_lease::Error) -> Error {
     match error.kind() {
         ErrorKind::NotMounted => Error::NotFound(error.to_string()),
@@ -189,19 +237,14 @@ fn unzip(
         error => Error::Invalid(format!("cannot unzip the bundle: {error}")),
     };
     let mut zip = ZipArchive::new(file).map_err(explain)?;
-    Ok(for_each_chunk(&mut zip.by_name(name).map_err(explain)?, |chunk| {
-        let sent = chunks.blocking_send(Bytes::copy_from_slice(chunk));
-        sent.map_err(|_| io::ErrorKind::BrokenPipe.into())
-    })?)
-}
-
-fn for_each_chunk(
-    reader: &mut impl Read,
-    mut visit: impl FnMut(&[u8]) -> io::Result<()>,
-) -> io::Result<()> {
+    let mut member = zip.by_name(name).map_err(explain)?;
     let mut buffer = vec![0; CHUNK];
-    while let len @ 1.. = reader.read(&mut buffer)? {
-        visit(&buffer[..len])?;
+    while let len @ 1.. = member.read(&mut buffer)? {
+        if chunks.blocking_send(Bytes::copy_from_slice(&buffer[..len])).is_err()
+        {
+            // The client has gone.
+            break;
+        }
     }
     Ok(())
 }

@@ -1,11 +1,12 @@
 //! Temporary storage: a zone's logs, zipped into a file that has no name.
 
-use std::io::{self, Seek};
+use std::io;
 
-use disk_lease::{Consumer, DatasetName, OwnedFile, Writable};
+use disk_lease::{Consumer, DatasetName};
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
 
+use super::download::{ChooseRange, Download};
 use super::zone_logs::{self, Visitor, if_there};
 use crate::error::{Error, Result};
 
@@ -16,9 +17,13 @@ impl TemporaryStorage {
         Self(consumer)
     }
 
-    /// The file lasts as long as the response that streams it. No listing shows
-    /// it, and inventory does.
-    pub async fn zip_logs(&self, zone: String) -> Result<OwnedFile<Writable>> {
+    /// Zips the logs into a temporary file, which lasts for as long as the stream
+    /// does. No directory lists the file, but inventory shows it as a holder.
+    pub async fn zip_logs(
+        &self,
+        zone: String,
+        range: impl ChooseRange,
+    ) -> Result<Download> {
         let lease = self.0.lease_any(DatasetName::DEBUG)?.with_purpose(&zone);
         let debug = lease.disk().dataset(DatasetName::DEBUG)?;
         let consumer = self.0.clone();
@@ -36,15 +41,19 @@ impl TemporaryStorage {
                         "{zone:?} has no logs"
                     )));
                 }
-                let mut file = zip.finish().map_err(io::Error::from)?;
-                file.rewind()?;
-                Ok(file.into_owned()?.into_async())
+                let file = zip.finish().map_err(io::Error::from)?;
+                let metadata = file.metadata()?;
+                let range = range(metadata.len());
+                Ok((
+                    metadata,
+                    file.into_owned()?.into_async().into_stream(range),
+                ))
             });
         zipped.await?
     }
 }
 
-/// Live logs come first, so one that is archived meanwhile is not missed.
+/// Visits live logs first, so that one which is archived meanwhile is not missed.
 fn for_each_log(
     consumer: &Consumer,
     zone: &str,

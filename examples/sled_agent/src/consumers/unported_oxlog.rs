@@ -1,9 +1,9 @@
 //! A consumer that has not been ported: the listing of zones that have logs.
 //!
-//! Its old code runs unchanged on a real path that is lent to it. That is
-//! enough for the disk, and the datasets below the path, to wait for it, and for
-//! it never to see a disk that has left. It cannot be asked to let go or be
-//! fenced, and nothing checks what it does with the path.
+//! Its old code runs unchanged, on a real path that is lent to it. While the code
+//! runs, the disk and the datasets below the path are held, and it is never given
+//! a disk that has left. But it cannot be asked to let go or be fenced, and
+//! nothing checks what it does with the path.
 
 use std::collections::BTreeSet;
 use std::io;

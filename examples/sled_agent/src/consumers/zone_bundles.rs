@@ -1,15 +1,16 @@
-//! Zone bundles: a stopping zone's logs, from every U.2, as a tarball on each
-//! M.2.
+//! Zone bundles. When a zone stops, its logs are gathered from every U.2 and
+//! stored as a tarball on each M.2.
 
 use std::io::{self, Read};
 
 use disk_lease::{
     Blocking, Claim, Consumer, DatasetName, Lease, LeasedFile, LeasedPath,
-    Location, OwnedFile, ReadOnly,
+    Location, ReadOnly,
 };
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
+use super::download::{ChooseRange, Download};
 use super::zone_logs::{self, if_there};
 use crate::error::{Error, Result};
 use crate::os::Os;
@@ -30,7 +31,8 @@ impl ZoneBundler {
     /// Bundles the logs of the zone that `claim` is for, from a snapshot of its
     /// root where there can be one.
     pub async fn create(&self, claim: &Claim) -> Result<()> {
-        // The zone's own disk may grant no more leases, but its claim lends one.
+        // The zone's disk may be leaving, and so grant no new leases. The zone's
+        // claim can still lend one, through which the disk is read by name.
         let own = claim.lend(self.consumer.name())?.with_purpose(claim.key());
         let root = own.disk().dataset(claim.location().dataset().clone())?;
         if !self.os.zfs_snapshot(&root, SNAPSHOT).await? {
@@ -41,7 +43,7 @@ impl ZoneBundler {
         stored.and(self.os.zfs_destroy_snapshot(&root, SNAPSHOT).await)
     }
 
-    /// One M.2 is enough.
+    /// Writes the bundle to each M.2, and succeeds if any of them stores it.
     async fn store(
         &self,
         own: &Lease,
@@ -68,12 +70,18 @@ impl ZoneBundler {
         result
     }
 
-    /// The latest bundle of `zone`.
-    pub async fn open(&self, zone: &str) -> Result<OwnedFile> {
+    /// Streams the latest bundle of `zone`.
+    pub async fn download(
+        &self,
+        zone: &str,
+        range: impl ChooseRange,
+    ) -> Result<Download> {
         for m2 in self.consumer.lease_each(DatasetName::M2_DEBUG) {
             let path = m2.dataset().join(file_name(zone))?;
-            if let Some(file) = if_there(path.open().await)? {
-                return Ok(file.into_owned()?);
+            if let Some(download) =
+                if_there(path.read_range(range.clone()).await)?
+            {
+                return Ok(download);
             }
         }
         Err(Error::NotFound(format!("there is no bundle of zone {zone:?}")))
@@ -84,7 +92,8 @@ fn file_name(zone: &str) -> String {
     format!("{zone}.tar.gz")
 }
 
-/// Holds one U.2 at a time, so that to hang on one is to hold no other.
+/// Writes one tarball. It holds one U.2 at a time, so that if it hangs on a dead
+/// disk, the others can still be released.
 fn write(
     bundle: &LeasedPath<'_, Blocking>,
     consumer: &Consumer,
@@ -95,15 +104,14 @@ fn write(
     let gzip = GzEncoder::new(bundle.stage()?, Compression::fast());
     let mut tar = tar::Builder::new(gzip);
     let mut append = |name, log: LeasedFile<'_, ReadOnly, Blocking>| {
-        let (mut header, metadata) = (tar::Header::new_gnu(), log.metadata()?);
-        header.set_size(metadata.len());
-        header.set_mode(metadata.mode() & 0o777);
-        header.set_uid(metadata.uid().into());
-        header.set_gid(metadata.gid().into());
-        // A live log grows while it is read.
+        let (mut header, metadata) =
+            (tar::Header::new_gnu(), log.std_metadata()?);
+        header.set_metadata(&metadata);
+        // A live log may grow, so read only the length that the header states.
         tar.append_data(&mut header, name, log.take(metadata.len()))
     };
-    // Live logs first, so one that is archived meanwhile is not missed.
+    // Live logs are read first, so that one which is archived meanwhile is not
+    // missed.
     zone_logs::live(&own.disk().blocking().path(root)?, &mut append)?;
     zone_logs::archived(&own, zone, &mut append)?;
     own.release();

@@ -1,4 +1,4 @@
-//! Reading a zone's logs, which may be on every disk. All of this blocks.
+//! Reading a zone's logs, which may be on every disk. These functions block.
 
 use std::io;
 
@@ -7,7 +7,7 @@ use disk_lease::{
     ReadOnly, Result,
 };
 
-/// Is given each log, with a name for it in an archive.
+/// A callback that is given each log, and the name to store it under.
 pub trait Visitor:
     FnMut(String, LeasedFile<'_, ReadOnly, Blocking>) -> io::Result<()>
 {
@@ -45,7 +45,7 @@ fn visit_files(
 ) -> io::Result<()> {
     let pool = directory.disk().pool();
     for log in if_there(directory.read_dir())?.into_iter().flatten().flatten() {
-        // A zone writes its own root, so links and devices are passed over.
+        // A zone can put anything in its root, so only regular files are read.
         if log.metadata().is_file()
             && let Some(file) = if_there(log.path().open())?
         {
@@ -55,11 +55,13 @@ fn visit_files(
     Ok(())
 }
 
-/// Most disks have no logs of a given zone, and some are leaving.
+/// Whether the error only means that there is nothing to read: the file does not
+/// exist, or its disk or dataset is not available.
 pub fn is_absent(error: &Error) -> bool {
     error.kind() == ErrorKind::NotFound || error.is_unavailable()
 }
 
+/// Turns an error for which [`is_absent`] is true into `None`.
 pub fn if_there<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if is_absent(&error) => Ok(None),

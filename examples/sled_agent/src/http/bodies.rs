@@ -1,7 +1,6 @@
 //! Request and response bodies.
 
 use bytes::Bytes;
-use disk_lease::{FileAccess, OwnedFile};
 use dropshot::{
     Body, ClientErrorStatusCode, HttpError, StreamingBody, UntypedBody,
 };
@@ -9,16 +8,17 @@ use futures::{Stream, TryStreamExt};
 use http::header::{
     ACCEPT_RANGES, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, RANGE,
 };
-use http::{Response, StatusCode};
+use http::{HeaderValue, Response, StatusCode};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use http_range::{HttpRange, HttpRangeParseError};
 use serde::de::DeserializeOwned;
 
 use super::Context;
+use crate::consumers::download::{ChooseRange, Download};
 use crate::error::{Error, Result};
 
-pub type Download = Result<Response<Body>, HttpError>;
+pub type Streamed = Result<Response<Body>, HttpError>;
 
 /// Unlike Dropshot's `TypedBody`, this takes any content type, so `curl -d`
 /// works.
@@ -33,47 +33,50 @@ pub fn upload(body: StreamingBody) -> impl Stream<Item = Result<Bytes>> {
 /// An error in `chunks` breaks the connection, so the client sees it too.
 pub fn stream(
     chunks: impl Stream<Item = Result<Bytes>> + Send + Sync + 'static,
-) -> Download {
+) -> Streamed {
     let body = Body::wrap(StreamBody::new(chunks.map_ok(Frame::data)));
     let response = Response::builder();
     Ok(response.header(CONTENT_TYPE, "application/octet-stream").body(body)?)
 }
 
-/// Streams the file, or the range of it that the request asks for. The body
-/// owns the file, and so holds its disk until the client finishes, leaves or is
-/// fenced.
-pub async fn file(
-    context: &Context,
-    file: OwnedFile<impl FileAccess>,
-) -> Download {
-    let size = file.metadata().await.map_err(Error::from)?.len();
-    let range = requested_range(context, size)?;
-    let HttpRange { start, length } =
-        range.unwrap_or(HttpRange { start: 0, length: size });
-    let mut response =
-        stream(file.into_stream(start..start + length).err_into())?;
+/// Picks the range that the request asks for. If that range is bad, it picks
+/// nothing, and [`file`] then reports the error.
+pub fn range(context: &Context) -> impl ChooseRange + use<> {
+    let header = context.request.headers().get(RANGE).cloned();
+    move |size| match parse_range(header.as_ref(), size) {
+        Ok(Some(HttpRange { start, length })) => start..start + length,
+        Ok(None) => 0..size,
+        Err(_) => 0..0,
+    }
+}
+
+/// Responds with a download whose bytes were picked by [`range`].
+pub fn file(context: &Context, (metadata, body): Download) -> Streamed {
+    let (size, sent) = (metadata.len(), body.range());
+    let range = parse_range(context.request.headers().get(RANGE), size)?;
+    let mut response = stream(body.err_into())?;
     let mut set = |name, value: String| {
         response
             .headers_mut()
             .insert(name, value.parse().expect("it is ASCII"));
     };
     set(ACCEPT_RANGES, "bytes".into());
-    set(CONTENT_LENGTH, length.to_string());
+    set(CONTENT_LENGTH, (sent.end - sent.start).to_string());
     if range.is_some() {
         set(
             CONTENT_RANGE,
-            format!("bytes {start}-{}/{size}", start + length - 1),
+            format!("bytes {}-{}/{size}", sent.start, sent.end - 1),
         );
         *response.status_mut() = StatusCode::PARTIAL_CONTENT;
     }
     Ok(response)
 }
 
-fn requested_range(
-    context: &Context,
+fn parse_range(
+    header: Option<&HeaderValue>,
     size: u64,
 ) -> Result<Option<HttpRange>, HttpError> {
-    let Some(header) = context.request.headers().get(RANGE) else {
+    let Some(header) = header else {
         return Ok(None);
     };
     match HttpRange::parse_bytes(header.as_bytes(), size).as_deref() {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use camino::Utf8Path;
 use disk_lease::{
     DatasetName, DiskId, DiskStatus, Generation, Inventory, Release, Removal,
 };
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Context, bodies};
 use crate::agent::Agent;
+use crate::config::is_known_kind;
 use crate::error::{Error, Result};
 use crate::reconciler::Progress;
 
@@ -99,8 +101,7 @@ async fn disk_get(
     Ok(HttpResponseOk(status(&context, path.into_inner().id)?))
 }
 
-/// How far the removal of one disk at one generation has come, whatever the
-/// others do.
+/// How far the removal of one disk has come, regardless of other disks.
 #[endpoint { method = GET, path = "/disks/{id}/progress" }]
 async fn disk_progress(
     context: Context,
@@ -137,14 +138,29 @@ async fn disk_fence(
 ) -> Result<HttpResponseUpdatedNoContent, HttpError> {
     let id = path.into_inner().id;
     if let Some(dataset) = query.into_inner().dataset {
-        status(&context, id)?;
-        let in_use = || Error::Conflict(format!("{dataset} is not withdrawn"));
-        let withdrawal = context.context().registry.withdrawal(id, &dataset);
-        withdrawal.ok_or_else(in_use)?.fence();
+        match context.context().registry.withdrawal(id, &dataset) {
+            Some(withdrawal) => withdrawal.fence(),
+            // An earlier fence may have let the dataset be destroyed.
+            None if is_gone(&status(&context, id)?, &dataset) => {}
+            None => {
+                let message = format!("{dataset} is not withdrawn");
+                return Err(Error::Conflict(message).into());
+            }
+        }
     } else {
         release(&context, id)?.fence();
     }
     Ok(HttpResponseUpdatedNoContent())
+}
+
+/// Whether a dataset that a config can name is neither offered nor withdrawn,
+/// and is not inside one that is. No file can then be open in it.
+fn is_gone(disk: &DiskStatus, dataset: &DatasetName) -> bool {
+    let withdrawn = disk.withdrawals.iter().map(|status| &status.dataset);
+    let mut present = disk.datasets.iter().chain(withdrawn);
+    let path = Utf8Path::new(dataset.as_str());
+    is_known_kind(dataset)
+        && !present.any(|name| path.starts_with(name.as_str()))
 }
 
 fn status(context: &Context, id: DiskId) -> Result<DiskStatus> {

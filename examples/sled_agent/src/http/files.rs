@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::bodies::{self, Download};
+use super::bodies::{self, Streamed};
 use super::{Context, MAX_ARTIFACT, MAX_BUNDLE_CHUNK};
 use crate::agent::Agent;
 use crate::consumers::BundleId;
@@ -110,7 +110,7 @@ async fn bundle_finalize(
 ) -> Result<HttpResponseUpdatedNoContent, HttpError> {
     let bundle = path.into_inner().check(&context)?;
     let hash = query.into_inner().hash;
-    context.context().support_bundles.finalize(bundle, hash).await?;
+    context.context().support_bundles.finalize(bundle, &hash).await?;
     Ok(HttpResponseUpdatedNoContent())
 }
 
@@ -118,10 +118,11 @@ async fn bundle_finalize(
     method = GET,
     path = "/support-bundles/{pool}/{dataset}/{id}/download",
 }]
-async fn bundle_download(context: Context, path: Path<BundlePath>) -> Download {
+async fn bundle_download(context: Context, path: Path<BundlePath>) -> Streamed {
     let bundle = path.into_inner().check(&context)?;
-    let file = context.context().support_bundles.open(bundle).await?;
-    bodies::file(&context, file).await
+    let (bundles, range) =
+        (&context.context().support_bundles, bodies::range(&context));
+    bodies::file(&context, bundles.download(bundle, range).await?)
 }
 
 #[endpoint {
@@ -131,7 +132,7 @@ async fn bundle_download(context: Context, path: Path<BundlePath>) -> Download {
 async fn bundle_download_file(
     context: Context,
     path: Path<MemberPath>,
-) -> Download {
+) -> Streamed {
     let MemberPath { bundle, file } = path.into_inner();
     let bundle = bundle.check(&context)?;
     bodies::stream(
@@ -166,8 +167,8 @@ async fn artifact_put(
 }
 
 #[endpoint { method = GET, path = "/artifacts/{hash}" }]
-async fn artifact_get(context: Context, path: Path<Hash>) -> Download {
-    let file =
-        context.context().artifacts.open(&path.into_inner().hash).await?;
-    bodies::file(&context, file).await
+async fn artifact_get(context: Context, path: Path<Hash>) -> Streamed {
+    let (hash, range) = (path.into_inner().hash, bodies::range(&context));
+    let download = context.context().artifacts.download(&hash, range).await?;
+    bodies::file(&context, download)
 }

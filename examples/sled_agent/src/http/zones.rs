@@ -12,7 +12,7 @@ use serde::Deserialize;
 use uuid::Uuid;
 
 use super::Context;
-use super::bodies::{self, Download};
+use super::bodies::{self, Streamed};
 use crate::agent::Agent;
 
 pub fn register(
@@ -57,7 +57,7 @@ async fn vmm_delete(
     context: Context,
     path: Path<Id>,
 ) -> Result<HttpResponseDeleted, HttpError> {
-    context.context().instances.stop(path.into_inner().id)?;
+    context.context().instances.stop(path.into_inner().id);
     Ok(HttpResponseDeleted())
 }
 
@@ -73,10 +73,11 @@ async fn probes_put(
 }
 
 #[endpoint { method = GET, path = "/zones/bundles/{zone}" }]
-async fn zone_bundle_get(context: Context, path: Path<ZonePath>) -> Download {
-    let zone = path.into_inner().zone;
-    bodies::file(&context, context.context().zone_bundler.open(&zone).await?)
-        .await
+async fn zone_bundle_get(context: Context, path: Path<ZonePath>) -> Streamed {
+    let (zone, range) = (path.into_inner().zone, bodies::range(&context));
+    let download =
+        context.context().zone_bundler.download(&zone, range).await?;
+    bodies::file(&context, download)
 }
 
 #[endpoint { method = GET, path = "/support/logs/zones" }]
@@ -87,8 +88,8 @@ async fn logs_list(
 }
 
 #[endpoint { method = GET, path = "/support/logs/download/{zone}" }]
-async fn logs_download(context: Context, path: Path<ZonePath>) -> Download {
-    let zone = path.into_inner().zone;
-    let file = context.context().temporary_storage.zip_logs(zone).await?;
-    bodies::file(&context, file).await
+async fn logs_download(context: Context, path: Path<ZonePath>) -> Streamed {
+    let (zone, range) = (path.into_inner().zone, bodies::range(&context));
+    let storage = &context.context().temporary_storage;
+    bodies::file(&context, storage.zip_logs(zone, range).await?)
 }

@@ -1,8 +1,7 @@
-//! A stand-in for illumos, with processes for zones, and with directories for
-//! datasets unless it is given ZFS.
+//! A stand-in for illumos. Zones are processes, and datasets are directories
+//! unless the agent is given ZFS.
 //!
-//! Like the kernel, it uses plain paths and remembers things when the agent
-//! dies. Whatever starts a lasting use of a disk demands a `Claim`.
+//! Like the kernel, it uses plain paths and keeps its state when the agent dies.
 
 mod zfs;
 mod zone_process;
@@ -44,7 +43,7 @@ pub enum Storage {
 pub struct Os {
     root: Utf8PathBuf,
     storage: Storage,
-    /// This program, which is also the zones'.
+    /// The path of this program, which also runs as each zone's process.
     program: PathBuf,
     agent_lock: Arc<File>,
 }
@@ -92,7 +91,7 @@ impl Os {
     }
 }
 
-/// Runs a command that must succeed, and gives what it printed.
+/// Runs a command that must succeed, and returns what it printed.
 async fn run(command: &mut Command) -> Result<String> {
     let output = command.output().await.map_err(|error| {
         let program = command.as_std().get_program();
@@ -112,7 +111,7 @@ async fn poll(timeout: Duration, condition: impl Fn() -> bool) -> bool {
     tokio::time::timeout(timeout, wait).await.is_ok()
 }
 
-/// Writes a file that is whole whenever the agent or the power is cut.
+/// Replaces a file so that a crash or a power cut leaves the old or the new one.
 async fn replace(path: &Utf8Path, bytes: &[u8]) -> io::Result<()> {
     let temporary = format!("{path}.new");
     let mut file = fs::File::create(&temporary).await?;

@@ -42,7 +42,8 @@ impl Os {
         Ok(names.into_iter().flat_map(DatasetName::new).collect())
     }
 
-    /// Creates a dataset that is not offered yet. One that exists is fine.
+    /// Creates a dataset that is not offered yet. It succeeds if the dataset exists
+    /// already.
     pub async fn zfs_create(
         &self,
         disk: ManagedDisk<'_>,
@@ -58,7 +59,8 @@ impl Os {
         }
     }
 
-    /// Creates a dataset in one that is in use, whose withdrawal waits for it.
+    /// Creates a dataset inside one that is offered. A withdrawal of the parent
+    /// waits for this to finish.
     pub async fn zfs_create_nested<'lease>(
         &self,
         parent: &Dataset<'lease>,
@@ -75,7 +77,8 @@ impl Os {
         Ok(nested)
     }
 
-    /// Destroys a dataset and all within it. One that does not exist is fine.
+    /// Destroys a dataset and all within it. It succeeds if there is no such
+    /// dataset.
     pub async fn zfs_destroy(&self, proof: &Withdrawn) -> Result<()> {
         let name = proof.zfs_name();
         if self.storage == Storage::Directories {
@@ -92,7 +95,8 @@ impl Os {
         }
     }
 
-    /// Takes a snapshot afresh, and says whether it did: a directory has none.
+    /// Takes a snapshot, replacing any of the same name. Returns false if datasets
+    /// are directories, which have no snapshots.
     pub async fn zfs_snapshot(
         &self,
         dataset: &Dataset<'_>,
@@ -195,7 +199,7 @@ fn create_args(name: &DatasetName) -> Vec<&'static str> {
     if is_zvol(name.as_str()) {
         args.extend(["-s", "-V", ZVOL_SIZE]);
     } else if is_durable(name) {
-        // It is mounted only in its zone.
+        // A durable dataset is mounted only inside its zone.
         args.extend(["-o", "mountpoint=legacy"]);
     }
     args
@@ -219,7 +223,7 @@ fn key(pool: PoolName) -> io::Result<PipeReader> {
     Ok(reader)
 }
 
-/// Takes a name with or without its pool's.
+/// Whether the name is a zvol's. It may or may not start with the pool.
 pub(super) fn is_zvol(name: &str) -> bool {
     let parent = name.rsplit_once('/').map_or("", |(parent, _)| parent);
     parent.ends_with(DatasetName::LOCAL_STORAGE.as_str())

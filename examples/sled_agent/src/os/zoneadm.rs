@@ -1,10 +1,9 @@
 //! `zonecfg` and `zoneadm`.
 //!
 //! A zone's record, `zones/NAME.json`, is written before anything touches its
-//! datasets and is removed last. The zone is running for exactly as long as
-//! that file is locked: the agent takes the lock and the process inherits it.
-//! So there is no moment at which a process exists and a new agent cannot find
-//! it, and no pid to be mistaken about.
+//! datasets, and is removed last. The zone is running for exactly as long as
+//! that file is locked, because the agent takes the lock and the zone's process
+//! inherits it. So a new agent can always find a running zone, and needs no pid.
 
 use std::fs::File;
 use std::io;
@@ -38,6 +37,9 @@ pub struct ZoneRecord {
     pub owner: String,
     /// ZFS names: the root's, and then each volume's.
     pub datasets: Vec<String>,
+    /// What the owner was asked for, in a form that only the owner reads.
+    #[serde(default)]
+    pub request: String,
     #[serde(default)]
     storage: Storage,
 }
@@ -84,8 +86,8 @@ impl Os {
         Ok(zones)
     }
 
-    /// Each zone's name with each real directory that it logs in, as `oxlog`
-    /// would give them.
+    /// Each directory in which a zone keeps logs, with the zone's name. As with
+    /// `oxlog`, these are real paths.
     pub async fn zone_log_directories(
         &self,
     ) -> io::Result<Vec<(String, Utf8PathBuf)>> {
@@ -101,13 +103,19 @@ impl Os {
 
     /// Records the zone that `claim` is for, creates whichever of its datasets
     /// are missing, and delegates the durable one.
-    pub async fn zone_install(&self, claim: &Claim, owner: &str) -> Result<()> {
+    pub async fn zone_install(
+        &self,
+        claim: &Claim,
+        owner: &str,
+        request: &str,
+    ) -> Result<()> {
         let name = claim.key();
         let parts = [vec![claim.location()], claim.volumes()].concat();
         let record = ZoneRecord {
             name: name.to_owned(),
             owner: owner.to_owned(),
             datasets: parts.iter().map(Location::zfs_name).collect(),
+            request: request.to_owned(),
             storage: self.storage,
         };
         let json = serde_json::to_vec(&record).expect("it is plain data");
@@ -148,6 +156,10 @@ impl Os {
         booted.map(drop).map_err(|_| io::Error::other("the zone did not boot"))
     }
 
+    pub async fn zone_is_installed(&self, name: &str) -> io::Result<bool> {
+        fs::try_exists(self.zone_file(name, "json")).await
+    }
+
     /// True unless the zone is known to have stopped.
     pub fn zone_is_running(&self, name: &str) -> bool {
         match if_found(File::open(self.zone_file(name, "json"))) {
@@ -156,8 +168,8 @@ impl Os {
         }
     }
 
-    /// Halts a zone and forgets it, leaving its root. A zone that is not there
-    /// is fine.
+    /// Halts a zone and forgets it, leaving its root. It succeeds if there is no
+    /// such zone.
     pub async fn zone_halt(&self, name: &str) -> Result<()> {
         let Some(record) = self.zone_record(name).await? else { return Ok(()) };
         fs::write(self.zone_file(name, "halt"), "").await?;
@@ -167,8 +179,8 @@ impl Os {
         if self.storage == Storage::Zfs
             && let Some(durable) = record.durable()
         {
-            // Unmounting from a dead pool hangs. If the root is on it too, the
-            // mount ties no other disk down, and can wait for the pool's return.
+            // Unmounting from a dead pool hangs. If the zone's root is on the same
+            // pool, the mount holds no other disk, so it is left in place.
             let (pool, _) = DatasetName::parse_zfs_name(durable)?;
             if !record.datasets[0].starts_with(&format!("{pool}/"))
                 || self.zpool_state(pool).await? != PoolState::Suspended

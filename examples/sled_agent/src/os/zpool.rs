@@ -54,8 +54,21 @@ impl Os {
         })
     }
 
+    /// Whether the disk has a pool, imported or not, as opposed to being blank.
+    pub async fn zpool_exists(&self, disk: &DiskSpec) -> Result<bool> {
+        if self.zpool_state(disk.pool()).await? != PoolState::NotImported {
+            return Ok(true);
+        }
+        Ok(match self.storage {
+            Storage::Zfs => !is_blank(&self.device(disk).await?).await?,
+            Storage::Directories => {
+                fs::try_exists(self.exported(disk.pool())).await?
+            }
+        })
+    }
+
     /// Imports the disk's pool, or creates it if the disk is blank, and mounts
-    /// its datasets. It does only what is left to do.
+    /// its datasets. It skips any step that has been done already.
     pub async fn zpool_import(&self, disk: &DiskSpec) -> Result<()> {
         let pool = disk.pool();
         match (self.zpool_state(pool).await?, self.storage) {
@@ -75,7 +88,8 @@ impl Os {
         self.zfs_mount_all(pool).await
     }
 
-    /// After this, no path leads into the pool. It hangs if the pool dies.
+    /// Exports the pool, after which no path leads into it. This hangs if the
+    /// device has died.
     pub async fn zpool_export(&self, pool: PoolName) -> Result<()> {
         let directory = self.pool_directory(pool);
         match (self.zpool_state(pool).await?, self.storage) {
@@ -84,15 +98,16 @@ impl Os {
             }
             (PoolState::NotImported, _) => {}
             (PoolState::Online, Storage::Zfs) => {
-                // If the device has died unnoticed, the first write hangs. An
-                // export would hang with a lock that every pool's commands need.
+                // ZFS notices a dead device only when it writes. If that write were
+                // the export's, it would hang with a lock that every pool needs.
+                // So first make a write that can hang without harming the others.
                 let mut write = Command::new("zfs");
                 write.args(["set", "sled-agent:probe=1", &pool.to_string()]);
                 write.output().await?;
 
                 let mut zpool = Command::new("zpool");
                 run(zpool.arg("export").arg(pool.to_string())).await?;
-                // Or a path typed by hand would write beneath the mount point.
+                // Remove the mount point, so that a path typed by hand fails.
                 _ = fs::remove_dir(directory).await;
             }
             (PoolState::Online, Storage::Directories) => {
@@ -106,8 +121,8 @@ impl Os {
     async fn import_or_create(&self, disk: &DiskSpec) -> Result<()> {
         let (pool, device) = (disk.pool(), self.device(disk).await?);
         let mut zpool = Command::new("zpool");
-        // It shares the agent's lock. So if the agent is killed, the next one
-        // cannot look for pools until this one has arrived.
+        // The command inherits the agent's lock. If the agent is killed, the next
+        // one then cannot list the pools until this import has ended.
         zpool.stdin(self.agent_lock.try_clone()?);
         if is_blank(&device).await? {
             zpool.arg("create");
@@ -121,8 +136,8 @@ impl Os {
         run(&mut zpool).await.map(drop)
     }
 
-    /// What `devices/SERIAL` is, or links to. An M.2 with nothing there gets a
-    /// sparse file.
+    /// Resolves `devices/SERIAL`. If an M.2 has nothing there, this creates a
+    /// sparse file for it.
     async fn device(&self, disk: &DiskSpec) -> Result<Utf8PathBuf> {
         let Some(DiskIdentity { serial, .. }) = disk.identity() else {
             return Err(Error::Invalid("the ramdisk has no device".into()));

@@ -1,8 +1,11 @@
-//! The config reconciler, which owns the registry: it gives intent as soon as a
-//! config is ledgered, and facts as it makes the sled match.
+//! The config reconciler, which owns the registry.
 //!
-//! Whatever touches a sick pool may never return. So each wanted pool has a
-//! task of its own, and so has each one that is leaving.
+//! It tells the registry which disks are wanted as soon as a config is in the
+//! ledger. It then imports pools, creates datasets and starts zones until the
+//! sled matches the config.
+//!
+//! Any call that touches a sick pool may never return. So each pool, whether it
+//! is wanted or leaving, has a task of its own.
 
 mod pass;
 mod progress;
@@ -19,15 +22,15 @@ use tokio::time::timeout;
 pub use self::progress::Progress;
 use self::progress::State;
 use crate::config::SledConfig;
-use crate::consumers::{Ledger, Services};
+use crate::consumers::{Ledger, Services, SpareCopies};
 use crate::datasets::Datasets;
 use crate::error::Result;
 use crate::os::Os;
 
-/// Between passes while something is left to do, doubling each time.
+/// The pause between passes while work remains, which doubles up to a limit.
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(2);
-/// Between passes once nothing is.
+/// The pause between checks of a pool that needs no work.
 const RECHECK: Duration = Duration::from_secs(5);
 
 pub struct Reconciler {
@@ -35,8 +38,11 @@ pub struct Reconciler {
     registry: Registry,
     consumer: Consumer,
     os: Os,
-    /// Intent is given with this locked, so the two always agree.
+    /// The registry is told of a config while this is locked, so that the two
+    /// always agree.
     ledger: Mutex<Ledger>,
+    /// Present if the agent started with only one M.2's ledger.
+    spare_copies: Option<SpareCopies>,
     datasets: Datasets,
     services: Services,
     /// Whether pools are exported once they are relinquished.
@@ -60,6 +66,7 @@ impl Reconciler {
             registry: datasets.registry.clone(),
             consumer: datasets.registry.consumer("reconciler"),
             os: datasets.os.clone(),
+            spare_copies: ledger.spare_copies(),
             ledger: Mutex::new(ledger),
             datasets: datasets.clone(),
             services,
@@ -81,7 +88,7 @@ impl Reconciler {
         self.state.borrow().progress()
     }
 
-    /// Returns once the progress is as `condition` wants it. Cancel-safe.
+    /// Returns once `condition` is true of the progress. Cancel-safe.
     pub async fn wait_for(&self, condition: impl Fn(&Progress) -> bool) {
         let mut state = self.state.subscribe();
         _ = state.wait_for(|state| condition(&state.progress())).await;
@@ -95,7 +102,8 @@ impl Reconciler {
     ) -> Result<()> {
         config.validate()?;
         let this = self.clone();
-        // In a task, so that a config which is ledgered is also applied.
+        // The task ensures that a config which reaches the ledger is also applied,
+        // even if this call is cancelled.
         let set = tokio::spawn(async move {
             let generation = config.generation;
             let disks: Vec<_> = config.disk_specs().collect();
@@ -112,7 +120,7 @@ impl Reconciler {
     fn apply(self: &Arc<Self>, config: SledConfig, left: Vec<Release>) {
         self.state.send_modify(|state| {
             for pool in state.set_config(config) {
-                tokio::spawn(self.clone().keep(pool));
+                tokio::spawn(self.clone().reconcile(pool));
             }
         });
         for release in left.into_iter().filter(|_| self.exports) {
@@ -121,9 +129,9 @@ impl Reconciler {
     }
 
     /// Makes passes over `pool` for as long as the config wants it.
-    async fn keep(self: Arc<Self>, pool: PoolName) {
+    async fn reconcile(self: Arc<Self>, pool: PoolName) {
         let mut state = self.state.subscribe();
-        let mut retry = FIRST_RETRY;
+        let (mut retry, mut logged) = (FIRST_RETRY, Vec::new());
         loop {
             let mut next = None;
             self.state.send_modify(|state| next = state.next_pass(pool));
@@ -131,10 +139,11 @@ impl Reconciler {
 
             let left = self.pass(&config, &disk).await;
             let done = left.is_empty();
-            if retry == FIRST_RETRY && !done {
+            if !done && left != logged {
                 info!(self.log, "{pool} does not match the config yet";
                     "left" => ?left);
             }
+            logged.clone_from(&left);
             self.state.send_modify(|state| state.passed(pool, &config, left));
 
             let changed = state.wait_for(|state| !state.is_current(&config));

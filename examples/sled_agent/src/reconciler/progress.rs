@@ -1,11 +1,13 @@
 //! The config, and how far each pool's task has come towards it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use disk_lease::{DiskSpec, Generation, PoolName};
 
 use crate::config::SledConfig;
+
+const MAX_LOST_LOGS: usize = 256;
 
 /// How far the sled is from its config.
 #[derive(serde::Serialize, schemars::JsonSchema)]
@@ -16,6 +18,9 @@ pub struct Progress {
     pub unreconciled: Vec<String>,
     /// Why each relinquished pool that should be exported is not.
     pub export_failures: BTreeMap<String, String>,
+    /// The latest zone roots that were destroyed before all their logs could be
+    /// archived, each with the cause.
+    pub lost_logs: VecDeque<String>,
 }
 
 #[derive(Default)]
@@ -25,10 +30,12 @@ pub(super) struct State {
     passes: BTreeMap<PoolName, Option<Pass>>,
     last_reconciled: Option<Generation>,
     pub(super) export_failures: BTreeMap<String, String>,
+    lost_logs: VecDeque<String>,
 }
 
 struct Pass {
     generation: Generation,
+    /// The work that the pass could not do.
     left: Vec<String>,
 }
 
@@ -41,7 +48,7 @@ impl State {
         self.config.as_ref().is_some_and(|c| c.generation == config.generation)
     }
 
-    /// Gives the pools that now need a task.
+    /// Stores the config, and returns the pools that now need a task.
     pub(super) fn set_config(&mut self, config: SledConfig) -> Vec<PoolName> {
         let mut pools: Vec<_> = config.disk_specs().map(|d| d.pool()).collect();
         pools.retain(|pool| !self.passes.contains_key(pool));
@@ -51,7 +58,8 @@ impl State {
         pools
     }
 
-    /// What the pool's task should work towards. With nothing, it must end.
+    /// Returns what the pool's task should work towards, or `None` if the pool is
+    /// no longer wanted and the task must end.
     pub(super) fn next_pass(
         &mut self,
         pool: PoolName,
@@ -75,6 +83,13 @@ impl State {
         self.advance();
     }
 
+    pub(super) fn record_lost_logs(&mut self, loss: String) {
+        if self.lost_logs.len() == MAX_LOST_LOGS {
+            self.lost_logs.pop_front();
+        }
+        self.lost_logs.push_back(loss);
+    }
+
     pub(super) fn progress(&self) -> Progress {
         let mut unreconciled = Vec::new();
         for (pool, pass) in self.current_passes() {
@@ -86,6 +101,7 @@ impl State {
             last_reconciled_generation: self.last_reconciled,
             unreconciled,
             export_failures: self.export_failures.clone(),
+            lost_logs: self.lost_logs.clone(),
         }
     }
 

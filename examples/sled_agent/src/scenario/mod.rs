@@ -10,16 +10,16 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use camino::Utf8Path;
 use disk_lease::{Audit, DiskId, DiskState, Generation, PoolName, Removal};
-use futures::Stream;
+use futures::{Stream, TryStreamExt};
 use serde_json::{Map, json};
 use sha2::{Digest, Sha256};
 use slog::{Discard, Logger, o};
-use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 use uuid::Uuid;
 
 use self::timeline::Timeline;
 use crate::agent::Agent;
+use crate::consumers::download::{Download, whole_file};
 use crate::consumers::{BundleId, InstanceSpec, instances};
 use crate::os::Storage;
 use crate::reconciler::Progress;
@@ -29,7 +29,7 @@ const B: DiskId = DiskId(Uuid::from_u128(0xb));
 const C: DiskId = DiskId(Uuid::from_u128(0xc));
 
 pub fn run() -> Result<()> {
-    // This outlasts the agent, and its removal ends the zones that still run.
+    // The root is removed after the agent has gone, which ends any running zones.
     let root = camino_tempfile::tempdir()?;
     let runtime = tokio::runtime::Runtime::new()?;
     runtime.block_on(async {
@@ -50,9 +50,10 @@ async fn tell(root: &Utf8Path) -> Result<()> {
     agent.probes.set(&[Uuid::from_u128(1)]).await?;
     start_vm(&agent, 1, A, &[], None).await?;
     let bundle = upload_bundle(&agent, A).await?;
-    let mut bundle_download = agent.support_bundles.open(bundle).await?;
-    bundle_download.read_u8().await?;
-    let mut log_download = agent.temporary_storage.zip_logs(vm(1)).await?;
+    let bundle_download =
+        agent.support_bundles.download(bundle, whole_file).await?;
+    let log_download =
+        agent.temporary_storage.zip_logs(vm(1), whole_file).await?;
     ensure!(agent.oxlog.zones().await?.contains(&vm(1)));
 
     timeline
@@ -67,8 +68,9 @@ async fn tell(root: &Utf8Path) -> Result<()> {
     ensure!(agent.artifacts.put(&sha256(image), body(image)).await? == 2);
     ensure!(start_vm(&agent, 4, A, &[], Some(sha256(image))).await.is_err());
 
-    timeline
-        .say("Someone leaves a process in a directory on a. The count has:");
+    timeline.say(
+        "Someone leaves a process in a directory on a. These are counted:",
+    );
     let by_hand = agent.os.mount_point(&format!("oxp_{A}/crypt/debug"));
     let mut outsider = tokio::process::Command::new("cat")
         .current_dir(&by_hand)
@@ -88,10 +90,8 @@ async fn tell(root: &Utf8Path) -> Result<()> {
     timeline.say(format!("A new VM is refused: {refusal}."));
 
     timeline.say("The client that is downloading logs finishes.");
-    let mut logs = Vec::new();
-    log_download.read_to_end(&mut logs).await?;
+    let logs = read_all(log_download).await?;
     ensure!(!zip::ZipArchive::new(Cursor::new(logs))?.is_empty());
-    drop(log_download);
     timeline.follow(&release, &[zone, bundles]).await;
 
     let waited = release.relinquished_within(Duration::from_secs(1)).await;
@@ -100,7 +100,7 @@ async fn tell(root: &Utf8Path) -> Result<()> {
     timeline.say("The operator fences a, which ends leases and leaves claims.");
     release.fence();
     timeline.follow(&release, &[zone]).await;
-    let cut = bundle_download.read_to_end(&mut Vec::new()).await.err();
+    let cut = read_all(bundle_download).await.err();
     let cut = cut.context("a fenced download should fail")?;
     timeline.say(format!("The download ends in an error: {cut}."));
 
@@ -152,8 +152,8 @@ async fn check_the_rest(
     );
     upload_bundle(agent, B).await?;
 
-    let (mut tarball, mut tar) = (Vec::new(), Vec::new());
-    agent.zone_bundler.open(halted).await?.read_to_end(&mut tarball).await?;
+    let tarball = agent.zone_bundler.download(halted, whole_file).await?;
+    let (tarball, mut tar) = (read_all(tarball).await?, Vec::new());
     flate2::read::GzDecoder::new(&tarball[..]).read_to_end(&mut tar)?;
     ensure!(
         String::from_utf8_lossy(&tar).contains(&format!("{halted} is running"))
@@ -219,8 +219,12 @@ async fn upload_bundle(agent: &Agent, disk: DiskId) -> Result<BundleId> {
     let (bundles, bytes) = (&agent.support_bundles, vec![7; 1 << 20]);
     bundles.start(bundle).await?;
     bundles.transfer(bundle, 0, body(&bytes)).await?;
-    bundles.finalize(bundle, sha256(&bytes)).await?;
+    bundles.finalize(bundle, &sha256(&bytes)).await?;
     Ok(bundle)
+}
+
+async fn read_all((_, body): Download) -> Result<Vec<u8>> {
+    Ok(body.try_collect::<Vec<_>>().await?.concat())
 }
 
 fn body(bytes: &[u8]) -> impl Stream<Item = crate::error::Result<Bytes>> {

@@ -23,7 +23,7 @@ impl Timeline {
         println!("{:>6.2}s  {text}", self.start.elapsed().as_secs_f32());
     }
 
-    /// Tells who has come and gone since the last call.
+    /// Prints the holders that have come and gone since the last call.
     pub fn note(&mut self, holders: &[Holder]) {
         let now: BTreeSet<_> = holders.iter().filter_map(describe).collect();
         for gone in self.holders.difference(&now) {
@@ -56,8 +56,8 @@ impl Timeline {
     }
 }
 
-/// Shorter than a holder's `Display`, and the same from one moment to the next.
-/// Leases with no stated purpose last an instant, and are left out.
+/// Describes a holder without its age, so that the text does not keep changing.
+/// A lease with no stated purpose lasts only an instant, and is left out.
 fn describe(holder: &Holder) -> Option<String> {
     Some(match holder {
         Holder::Lease { consumer, purpose, .. } => {

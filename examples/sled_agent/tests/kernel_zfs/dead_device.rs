@@ -1,5 +1,6 @@
 //! A device that fails under load.
 
+use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{fs, thread};
 
@@ -98,9 +99,13 @@ fn devices_that_died_while_idle_hold_up_no_other() {
     sled.apply(&config(3, &[healthy]));
     eventually("one is stuck", || sled.progress(with_zone, 3) == "stuck");
     eventually("the other's export misses its deadline", || {
-        let failure = &sled.get("/inventory").json()["export_failures"];
-        failure[pool(empty)].as_str().is_some_and(|f| f.contains("has hung"))
+        let report = format!("cannot export {}: it has hung", pool(empty));
+        sled.log().contains(&report)
     });
+    assert!(
+        sled.get("/inventory").json()["export_failures"][pool(empty)]
+            .is_string()
+    );
     assert_eq!(sled.progress(empty, 3), "relinquished");
 
     sled.upload_bundle(&healthy.bundle("bundle"), b"bytes");
@@ -108,6 +113,67 @@ fn devices_that_died_while_idle_hold_up_no_other() {
     sled.await_exported(healthy);
     assert_eq!(sled.get("/inventory").json()["exported_through"], 2);
     guest::pass();
+}
+
+#[test]
+#[ignore = "needs the guest: run .ci/zfs-guest"]
+fn a_process_that_blocks_the_audit_delays_no_export_for_good() {
+    let Some((mut sled, _)) = rig::enter() else { return };
+    let all @ [free, held] = disks();
+    for (device, disk) in (0..).zip(all) {
+        plug(&sled, &disk.serial(), Device(device));
+    }
+    sled.restart();
+    sled.apply(&config(1, &all));
+    let outsider = fs::File::open(sled.pool(held).join("crypt/debug")).unwrap();
+    let stuck = hang_a_process(Device(2));
+
+    sled.set_config(&config(2, &[]));
+    let unaudited = |disk| {
+        sled.log()
+            .contains(&format!("exporting {} without the audit", pool(disk)))
+    };
+    sled.await_exported(free);
+    assert!(unaudited(free) && !is_imported(free));
+
+    // The part of the audit that does finish still protects the other pool.
+    sled.await_holders(held, &["audit"]);
+    eventually("the audit names the process that does not answer", || {
+        let status = sled.disk(held);
+        let mut waits = status["waiting_for"].as_array().unwrap().iter();
+        waits.any(|wait| wait["from"]["pid"] == stuck)
+    });
+    assert!(!unaudited(held) && is_imported(held));
+    drop(outsider);
+    sled.await_exported(held);
+    assert!(unaudited(held) && !is_imported(held));
+    guest::pass();
+}
+
+/// Returns the pid of a process that is stuck in `mmap` on a dead pool that the
+/// agent does not own. Reading that process's mappings hangs too.
+fn hang_a_process(device: Device) -> u32 {
+    run(&["zpool", "create", "-m", "/dead", "dead", &device.path()]);
+    // glibc maps a locale without reading it first, and mapping sets the atime.
+    fs::create_dir("/dead/locale").unwrap();
+    fs::write("/dead/locale/LC_CTYPE", "not one").unwrap();
+    run(&["zpool", "sync", "dead"]);
+    device.fail();
+    fs::write("/dead/last", "unwritten").unwrap();
+    let has =
+        |file: &str, text| fs::read_to_string(file).unwrap().contains(text);
+    eventually("the pool is suspended", || {
+        has("/proc/spl/kstat/zfs/dead/state", "SUSPENDED")
+    });
+
+    let mut bash = Command::new("bash");
+    bash.args(["-c", "true"]).stderr(Stdio::null());
+    bash.env("LOCPATH", "/dead").env("LC_CTYPE", "locale");
+    let pid = bash.spawn().unwrap().id();
+    eventually("the process is stuck", || {
+        has(&format!("/proc/{pid}/stack"), "generic_file_mmap")
+    });
+    pid
 }
 
 /// Finalizing syncs, which is what blocks on a dead pool.

@@ -8,6 +8,7 @@ mod crashes;
 mod dead_device;
 #[path = "../../../../tests/support/guest.rs"]
 mod guest;
+mod late_imports;
 mod life;
 #[path = "../../../../tests/support/program.rs"]
 mod program;

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::json;
 
-use crate::config::{config, disks, uuid};
+use crate::config::{config, disks, uuid, without};
 use crate::sled::{Sled, eventually};
 
 #[test]
@@ -64,5 +64,32 @@ fn a_root_that_left_with_its_disk_is_archived_when_the_disk_returns() {
 
     sled.apply(&config(3, &[disk]));
     assert!(!root.exists());
+    assert_eq!(sled.get("/inventory").json()["lost_logs"], json!([]));
     sled.await_archived(disk, &vm, &["zone.log", "zone.log.0"]);
+}
+
+/// The tests on kernel ZFS do the same with a debug dataset that is full.
+#[test]
+fn logs_that_cannot_be_archived_are_reported_and_keep_no_zone_down() {
+    let [disk] = disks();
+    let with_debug = config(2, &[disk]);
+    let no_debug =
+        without(with_debug.clone(), "datasets", &disk.dataset_id("debug"));
+    for wanted in [with_debug, no_debug] {
+        let sled = Sled::with(&config(1, &[]));
+        let former = sled.pool(disk).join("crypt/zone/oxz_former");
+        fs::create_dir_all(former.join("log")).unwrap();
+        fs::write(former.join("log/zone.log"), "last words").unwrap();
+        let debug = sled.pool(disk).join("crypt/debug");
+        fs::create_dir(&debug).unwrap();
+        fs::write(debug.join("oxz_former"), "not a directory").unwrap();
+
+        sled.apply(&wanted);
+        sled.start_vm("vm", &json!({}));
+        assert!(!former.exists() && sled.pid_of(&disk.zone_name()).is_some());
+        let lost = sled.get("/inventory").json()["lost_logs"].clone();
+        assert_eq!(lost.as_array().unwrap().len(), 1, "{lost}");
+        let root = format!("oxp_{}/crypt/zone/oxz_former: ", disk.pool);
+        assert!(lost[0].as_str().unwrap().starts_with(&root), "{lost}");
+    }
 }

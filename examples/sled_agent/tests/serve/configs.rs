@@ -22,7 +22,7 @@ fn a_full_sled_is_brought_up() {
         let status = sled.disk(disk);
         assert_eq!(status["state"], "managed");
         let datasets = status["datasets"].as_array().unwrap();
-        assert_eq!(datasets.len(), 6);
+        assert_eq!(datasets.len(), 7, "the six listed, and `config`");
         let exists = |name: &Value| {
             sled.pool(disk).join(name.as_str().unwrap()).is_dir()
         };

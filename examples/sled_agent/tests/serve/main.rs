@@ -14,6 +14,7 @@ mod ledger;
 mod old_root;
 #[path = "../../../../tests/support/program.rs"]
 mod program;
+mod repeats;
 mod scenario;
 #[path = "../support/sled.rs"]
 mod sled;

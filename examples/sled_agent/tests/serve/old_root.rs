@@ -1,6 +1,6 @@
-//! A root that the agent of 0.1.0 wrote.
+//! Roots that the agents of earlier releases wrote.
 //!
-//! That agent had the first of `disks()` wanted, with a service, a VM and two
+//! Each agent had the first of `disks()` wanted, with a service, a VM and two
 //! support bundles, and had just relinquished the second. It was killed while
 //! it staged an artifact.
 
@@ -12,17 +12,26 @@ use flate2::read::GzDecoder;
 use crate::config::{config, disks, sha256, uuid};
 use crate::sled::{M2S, Sled, eventually};
 
-const ROOT: &[u8] = include_bytes!("fixtures/root-0.1.0.tar.gz");
-const WRITTEN_AT: &str = "/tmp/sled-v1";
+#[test]
+fn a_root_from_0_1_0_opens_whole() {
+    let root = include_bytes!("fixtures/root-0.1.0.tar.gz");
+    check_opens_whole(root, "/tmp/sled-v1", 1);
+}
 
 #[test]
-fn it_opens_whole() {
+fn a_root_from_0_2_0_opens_whole() {
+    let root = include_bytes!("fixtures/root-0.2.0.tar.gz");
+    check_opens_whole(root, "/tmp/sled-v2", 2);
+}
+
+/// `archived_logs` is how many of the retired disk's logs that agent archived.
+fn check_opens_whole(root: &[u8], written_at: &str, archived_logs: usize) {
     let [wanted, retired] = disks();
     let mut sled = Sled::new();
-    tar::Archive::new(GzDecoder::new(ROOT)).unpack(&sled.root).unwrap();
+    tar::Archive::new(GzDecoder::new(root)).unpack(&sled.root).unwrap();
     let conf = sled.root.join("dumpadm.conf");
     let savecore = fs::read_to_string(&conf).unwrap();
-    let savecore = savecore.replace(WRITTEN_AT, sled.root.as_str());
+    let savecore = savecore.replace(written_at, sled.root.as_str());
     fs::write(&conf, &savecore).unwrap();
     let stores = M2S.map(|m2| sled.root.join(m2).join("update"));
     let entries = || stores.each_ref().map(|s| s.read_dir().unwrap().count());
@@ -49,7 +58,7 @@ fn it_opens_whole() {
     }
     let archived = format!("/support/logs/download/{}", retired.zone_name());
     let archived = Cursor::new(sled.get(&archived).expect(200));
-    assert_eq!(zip::ZipArchive::new(archived).unwrap().len(), 1);
+    assert_eq!(zip::ZipArchive::new(archived).unwrap().len(), archived_logs);
 
     // The zones' processes are gone, so the new agent bundles them too.
     let vm = format!("oxz_propolis-server_{}", uuid("vm"));

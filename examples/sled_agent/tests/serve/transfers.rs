@@ -158,3 +158,25 @@ fn an_artifact_is_whole_or_absent_and_needs_only_one_m2() {
     fs::remove_dir_all(&stores[1]).unwrap();
     put(b"six").refused(500, "no M.2");
 }
+
+#[test]
+fn a_claimed_bundle_is_not_deleted_and_its_claim_is_not_disturbed() {
+    let [disk] = disks();
+    let mut sled = Sled::with(&config(1, &[disk]));
+    let bundle = disk.bundle("bundle");
+    sled.upload_bundle(&bundle, b"bytes");
+    // The next agent claims the dump directory, wherever it has been set.
+    sled.kill();
+    let conf = sled.root.join("dumpadm.conf");
+    let place = sled.pool(disk).join(format!("crypt/debug/{}", uuid("bundle")));
+    fs::write(&conf, place.as_str()).unwrap();
+    sled.restart();
+
+    sled.call("DELETE", &bundle, "").refused(409, "it is claimed");
+    fs::write(sled.root.join(M2S[0]).join("crash/vmdump.0"), "").unwrap();
+    eventually("a dump is still saved there", || {
+        place.join("vmdump.0").exists()
+    });
+    assert_eq!(fs::read_to_string(conf).unwrap(), place);
+    assert_eq!(sled.get(&format!("{bundle}/download")).expect(200), b"bytes");
+}

@@ -45,7 +45,9 @@ fn a_failed_install_leaves_nothing_behind() {
     sled.put(&vmm, &json!({ "root_disk": uuid("?") })).refused(404, "unknown");
     sled.put(&vmm, &json!({ "rootdisk": disk.id }))
         .refused(400, "unknown field");
-    sled.put(&vmm, &spec(&[b'x'; 2048])).refused(500, "tar");
+    for _ in 0..2 {
+        sled.put(&vmm, &spec(&[b'x'; 2048])).refused(500, "tar");
+    }
     assert!(!sled.holders(disk).contains(&"instances".into()));
     let roots = sled.pool(disk).join("crypt/zone");
     assert_eq!(roots.read_dir().unwrap().count(), 1);
@@ -62,10 +64,10 @@ fn a_failed_install_leaves_nothing_behind() {
     sled.put(&vmm, &json!({})).refused(409, "already exists");
 
     sled.call("DELETE", &vmm, "").expect(204);
-    eventually("the VM is gone", || {
-        sled.call("DELETE", &vmm, "").status == 404
+    eventually("the VM is gone", || !roots.join(&zone).exists());
+    eventually("it holds nothing", || {
+        !sled.holders(disk).contains(&"instances".into())
     });
-    assert!(!roots.join(zone).exists());
 }
 
 #[test]

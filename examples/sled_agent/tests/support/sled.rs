@@ -17,7 +17,8 @@ use zip::write::SimpleFileOptions;
 
 use crate::config::{Disk, sha256, uuid};
 
-const HUNG_AFTER: Duration = Duration::from_secs(120);
+/// Long enough for an emulated guest on a busy machine.
+const HUNG_AFTER: Duration = Duration::from_secs(300);
 pub const M2S: [&str; 2] = [
     "pool/int/00000000-0000-4000-8000-00000000000a",
     "pool/int/00000000-0000-4000-8000-00000000000b",
@@ -30,6 +31,8 @@ pub static PROGRAM: LazyLock<Utf8PathBuf> = LazyLock::new(|| {
 /// Dropping this ends the agent and its zones.
 pub struct Sled {
     pub root: Utf8PathBuf,
+    /// Variables to add to the next agent's environment.
+    pub env: Vec<(&'static str, String)>,
     program: Utf8PathBuf,
     flags: &'static [&'static str],
     agent: Option<Child>,
@@ -67,6 +70,7 @@ impl Sled {
         let program = program.to_owned();
         Self {
             root,
+            env: Vec::new(),
             program,
             flags,
             agent: None,
@@ -88,6 +92,7 @@ impl Sled {
         let mut serve = Command::new(&self.program);
         serve.args(["serve", "--root", self.root.as_str()]).args(self.flags);
         serve.args(["--listen", "127.0.0.1:0", "--exit-with-stdin"]);
+        serve.envs(self.env.clone());
         serve.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log);
         self.agent = Some(serve.spawn().unwrap());
     }
