@@ -38,6 +38,11 @@ mod settings;
 mod several_disks;
 mod streams;
 mod sudden_exit;
+// Some of the helpers serve only the tests that these builds leave out.
+#[cfg_attr(
+    any(not(target_os = "linux"), disk_lease_no_audit),
+    allow(dead_code, unused_imports)
+)]
 mod support;
 mod teardown;
 mod test_sled;
