@@ -3,73 +3,22 @@
 use std::fs::{self, File};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{MetadataExt, symlink};
-use std::process::{Child, Command};
-use std::time::{Duration, Instant};
+use std::process::Command;
+use std::time::Duration;
 
-use camino::{Utf8Path, Utf8PathBuf};
 use disk_lease::testing::TestSled;
-use disk_lease::{
-    DatasetName, DiskId, Holder, ProcessUse, Release, Relinquished,
-};
+use disk_lease::{DatasetName, DiskId, Release};
 use rustix::fs::{Mode, OFlags, mkdirat, openat};
 use rustix::mount::{UnmountFlags, mount_bind, unmount};
 
 use crate::namespace::{self, mount_tmpfs, scratch};
-use crate::process::{report, until};
-use crate::sled::{self, PATIENCE, debug_dir, lease, mount_debug, path, proof};
-use crate::volume::{Volume, bind, unmount_lazily};
-
-/// Two processes that know nothing of leases: one has a file open in a
-/// directory, and the other works there.
-struct Outsiders(Vec<(Child, ProcessUse)>);
-
-impl Outsiders {
-    fn using(dir: &Utf8Path) -> Self {
-        let sleep = |configure: &dyn Fn(&mut Command) -> &mut Command| {
-            configure(Command::new("sleep").arg("600")).spawn().unwrap()
-        };
-        let file = || File::create(dir.join("held")).unwrap();
-        Self(vec![
-            (sleep(&|c| c.stdout(file())), ProcessUse::OpenFile),
-            (sleep(&|c| c.current_dir(dir)), ProcessUse::WorkingDirectory),
-        ])
-    }
-
-    fn end(self) {
-        for (mut child, _) in self.0 {
-            child.kill().unwrap();
-            child.wait().unwrap();
-        }
-    }
-
-    /// Checks that `release` names each and waits for it, as they exit in turn.
-    async fn delay(mut self, release: &Release) -> Relinquished {
-        let (count, mut last_exit) = (self.0.len(), Instant::now());
-        while !self.0.is_empty() {
-            let expected = |(child, how): &(Child, _)| Holder::Process {
-                pid: child.id(),
-                command: Some("sleep".into()),
-                uses: vec![*how],
-            };
-            let expected: Vec<_> = self.0.iter().map(expected).collect();
-            let early = release.relinquished_within(Duration::from_millis(50));
-            assert!(early.await.is_err(), "a proof despite {expected:?}");
-            let are_named = || release.blockers().holders == expected;
-            until("the release names exactly them", are_named).await;
-
-            let (mut child, _) = self.0.remove(0);
-            child.kill().unwrap();
-            child.wait().unwrap();
-            last_exit = Instant::now();
-        }
-        let proof = proof(release).await;
-        let took = last_exit.elapsed();
-        report(format!(
-            "{count} of {count} holders named; proof {took:.1?} after the last exit"
-        ));
-        proof
-    }
-}
+use crate::outsiders::Outsiders;
+use crate::process::until;
+use crate::sled::{
+    self, PATIENCE, debug_dir, lease, look_at_mounts, mount_dataset,
+    mount_debug, offer_debug, path, proof,
+};
+use crate::volume::{Volume, bind_at, unmount_lazily, unmount_now};
 
 #[tokio::test]
 #[ignore = "needs root: run .ci/real-disks"]
@@ -77,21 +26,6 @@ async fn across_a_lazy_unmount() {
     let Some((sled, [id])) = sled::isolated().await else { return };
     let volume = mount_debug(&sled, id);
     hold_unmount_and_expunge(&sled, id, &volume).await;
-}
-
-/// The unmount mostly comes before the table is read.
-#[tokio::test]
-#[ignore = "needs root: run .ci/real-disks"]
-async fn across_a_lazy_unmount_straight_after_the_offer() {
-    let Some((sled, ids)) = sled::isolated::<10>().await else { return };
-    for id in ids {
-        look_at_mounts(&sled).await;
-        let dir = mount_dataset(&sled, id, "crypt/debug");
-        let outsiders = Outsiders::using(&dir);
-        sled.registry().offer_dataset(id, DatasetName::DEBUG).await.unwrap();
-        unmount_lazily(&dir);
-        _ = outsiders.delay(&sled.expunge(id).await).await;
-    }
 }
 
 #[tokio::test]
@@ -234,7 +168,7 @@ async fn on_a_shut_down(kind: &'static str) {
     };
     let fail = async |id| {
         let volume = Volume::new(kind, 300, &scratch(), debug_dir(&sled, id));
-        sled.registry().offer_dataset(id, DatasetName::DEBUG).await.unwrap();
+        offer_debug(&sled, id).await;
         let outsiders = Outsiders::using(&volume.dir);
         volume.shut_down();
         (volume, outsiders)
@@ -247,29 +181,6 @@ async fn on_a_shut_down(kind: &'static str) {
     volume.unmount_lazily();
     let release = sled.expunge(hidden).await;
     delay_until_device_is_free(outsiders, release, &volume).await;
-}
-
-/// Mounts a tmpfs under a dataset's name, and gives its directory.
-fn mount_dataset(sled: &TestSled, id: DiskId, name: &str) -> Utf8PathBuf {
-    let root = sled.location(id, name.parse().unwrap());
-    let dir = sled.real_path(&root);
-    mount_tmpfs(&root.zfs_name(), &dir);
-    dir
-}
-
-fn bind_at(source: &Utf8Path, target: Utf8PathBuf) -> Utf8PathBuf {
-    fs::create_dir_all(&target).unwrap();
-    bind(source, &target);
-    target
-}
-
-fn unmount_now(dir: &Utf8Path) {
-    unmount(dir.as_str(), UnmountFlags::empty()).unwrap();
-}
-
-/// Returns once the library has read the mount table.
-async fn look_at_mounts(sled: &TestSled) {
-    _ = sled.registry().consumer("test").locate(sled.root()).await;
 }
 
 #[tokio::test]
@@ -385,37 +296,25 @@ async fn in_another_namespace_only_if_the_device_is_still_the_pools() {
     let Some((sled, [kept, gone])) = sled::isolated().await else { return };
     let dir = scratch().join("private");
     fs::create_dir(&dir).unwrap();
-    let in_namespace = async |script: &str, dir: &Utf8Path| {
-        let script = format!(r#"{script} cd "$0" && exec sleep 600"#);
-        let mut unshare = Command::new("unshare");
-        let child = unshare
-            .args(["-m", "sh", "-c", &script, dir.as_str()])
-            .spawn()
-            .unwrap();
-        let name = || fs::read(format!("/proc/{}/comm", child.id())).unwrap();
-        until("it has started", || name() == b"sleep\n").await;
-        let device =
-            fs::metadata(format!("/proc/{}/cwd", child.id())).unwrap().dev();
-        (Outsiders(vec![(child, ProcessUse::WorkingDirectory)]), device)
-    };
-
     // The numbers are shared by the whole machine, so another mount may win.
     let stranger = loop {
         let debug = mount_dataset(&sled, gone, "crypt/debug");
         let device = fs::metadata(&debug).unwrap().dev();
         look_at_mounts(&sled).await;
         unmount_now(&debug);
-        match in_namespace(r#"mount -t tmpfs other "$0" &&"#, &dir).await {
-            (stranger, reused) if reused == device => break stranger,
-            (stranger, _) => stranger.end(),
+        let mount = r#"mount -t tmpfs other "$0""#;
+        let stranger = Outsiders::in_another_namespace(mount, &dir).await;
+        if stranger.working_device() == device {
+            break stranger;
         }
+        stranger.end();
     };
     _ = proof(&sled.expunge(gone).await).await;
     stranger.end();
 
     let debug = mount_dataset(&sled, kept, "crypt/debug");
     look_at_mounts(&sled).await;
-    let (outsider, _) = in_namespace("", &debug).await;
+    let outsider = Outsiders::in_another_namespace("true", &debug).await;
     unmount_now(&debug);
     _ = outsider.delay(&sled.expunge(kept).await).await;
 }
@@ -444,7 +343,7 @@ async fn not_on_another_disk_that_reuses_the_device_number() {
     let mount = async |id| {
         let source = format!("{}/{}", sled.spec(id).pool(), DatasetName::DEBUG);
         mount_tmpfs(&source, &debug_dir(&sled, id));
-        sled.registry().offer_dataset(id, DatasetName::DEBUG).await.unwrap();
+        offer_debug(&sled, id).await;
         fs::metadata(debug_dir(&sled, id)).unwrap().dev()
     };
     let unmount = |id| {

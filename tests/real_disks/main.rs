@@ -6,6 +6,7 @@
 #![cfg(target_os = "linux")]
 
 mod namespace;
+mod outsiders;
 #[path = "../scale/process.rs"]
 mod process;
 mod rounds;
@@ -22,7 +23,9 @@ mod frozen;
 mod full;
 mod holders;
 mod layout;
+mod offers;
 mod races;
+mod returns;
 mod revisits;
 mod stuck;
 mod unmount;

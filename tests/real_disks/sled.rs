@@ -6,13 +6,13 @@ use std::time::Duration;
 use camino::{Utf8Path, Utf8PathBuf};
 use disk_lease::testing::TestSled;
 use disk_lease::{
-    Audit, DatasetName, DiskId, Lease, LeasedPath, RegistryConfig, Release,
+    DatasetName, DiskId, DiskState, Lease, LeasedPath, RegistryConfig, Release,
     Relinquished,
 };
 use futures::executor::block_on;
 use slog::{Discard, Logger, o};
 
-use crate::namespace;
+use crate::namespace::{self, mount_tmpfs};
 use crate::volume::Volume;
 
 /// How long to wait for something that should happen at once.
@@ -21,17 +21,18 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 /// A sled with nothing mounted yet. As with [`namespace::enter`], `None` means
 /// that the test has passed in another process.
 pub async fn isolated<const N: usize>() -> Option<(TestSled, [DiskId; N])> {
-    isolated_with(RegistryConfig::default().audit).await
+    isolated_with(RegistryConfig::default()).await
 }
 
+/// The same, with any settings but the root.
 pub async fn isolated_with<const N: usize>(
-    audit: Audit,
+    config: RegistryConfig,
 ) -> Option<(TestSled, [DiskId; N])> {
     let root = namespace::enter()?.join("sled");
     fs::create_dir(&root).unwrap();
-    let production = RegistryConfig { root, audit, ..Default::default() };
+    let config = RegistryConfig { root, ..config };
     let log = Logger::root(Discard, o!());
-    let sled = TestSled::with_config(N, &log, |c| *c = production).await;
+    let sled = TestSled::with_config(N, &log, |c| *c = config).await;
     let ids = sled.disk_ids().try_into().unwrap();
     Some((sled, ids))
 }
@@ -49,8 +50,34 @@ pub fn debug_dir(sled: &TestSled, id: DiskId) -> Utf8PathBuf {
 /// making the filesystem does.
 pub fn mount_debug(sled: &TestSled, id: DiskId) -> Volume {
     let volume = Volume::ext4(debug_dir(sled, id));
-    block_on(sled.registry().offer_dataset(id, DatasetName::DEBUG)).unwrap();
+    block_on(offer_debug(sled, id));
     volume
+}
+
+/// Makes a first offer of the debug dataset, as an owner does after mounting it.
+///
+/// The test sled offered it before anything was mounted there, and a repeated
+/// offer would not wait for the mount table. So this withdraws it first.
+pub async fn offer_debug(sled: &TestSled, id: DiskId) {
+    sled.registry().withdraw_dataset(id, DatasetName::DEBUG).unwrap();
+    sled.registry().offer_dataset(id, DatasetName::DEBUG).await.unwrap();
+}
+
+/// Mounts a tmpfs under a dataset's name, and gives its directory.
+pub fn mount_dataset(sled: &TestSled, id: DiskId, name: &str) -> Utf8PathBuf {
+    let root = sled.location(id, name.parse().unwrap());
+    let dir = sled.real_path(&root);
+    mount_tmpfs(&root.zfs_name(), &dir);
+    dir
+}
+
+/// Returns once the library has read the mount table.
+pub async fn look_at_mounts(sled: &TestSled) {
+    _ = sled.registry().consumer("test").locate(sled.root()).await;
+}
+
+pub fn state(sled: &TestSled, id: DiskId) -> DiskState {
+    sled.registry().disk_status(id).unwrap().state
 }
 
 pub fn lease(sled: &TestSled, id: DiskId) -> Lease {

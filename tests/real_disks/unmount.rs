@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use disk_lease::Audit;
+use disk_lease::{Audit, RegistryConfig};
 use rustix::io::Errno;
 
 use crate::rounds::{Company, Ending, Mounts, Rounds};
@@ -33,7 +33,8 @@ tests! {
 }
 
 async fn ext4(count: u64, ending: Ending, audit: Audit, company: Company) {
-    let Some((sled, [id])) = sled::isolated_with(audit).await else { return };
+    let config = RegistryConfig { audit, ..Default::default() };
+    let Some((sled, [id])) = sled::isolated_with(config).await else { return };
     let outer = mount_debug(&sled, id);
     let inner = Volume::ext4(sled.dataset_dir(id, nested()));
     let mounts = Arc::new(match ending.takes_the_whole_disk() {

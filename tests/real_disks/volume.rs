@@ -128,6 +128,17 @@ pub fn unmount_lazily(dir: &Utf8Path) {
     rustix::mount::unmount(dir.as_str(), UnmountFlags::DETACH).unwrap();
 }
 
+pub fn unmount_now(dir: &Utf8Path) {
+    rustix::mount::unmount(dir.as_str(), UnmountFlags::empty()).unwrap();
+}
+
+/// Like [`bind`], and first creates `target`, which it gives back.
+pub fn bind_at(source: &Utf8Path, target: Utf8PathBuf) -> Utf8PathBuf {
+    fs::create_dir_all(&target).unwrap();
+    bind(source, &target);
+    target
+}
+
 pub fn bind(source: &Utf8Path, target: &Utf8Path) {
     rustix::mount::mount_bind(source.as_str(), target.as_str()).unwrap();
 }
