@@ -7,9 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use disk_lease::testing::TestSled;
-use disk_lease::{
-    DiskId, DiskState, Generation, Holder, Lease, Registry, Removal,
-};
+use disk_lease::{Generation, Holder, Lease, Registry, Removal};
 use slog::{Discard, Logger, o};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::oneshot;
@@ -21,14 +19,10 @@ use crate::pool::{Pool, mounted, spawn, tune};
 use crate::run::run;
 use crate::sled::{
     self, PATIENCE, assert_held_by, assert_no_proof, export, is_exported,
-    lease, path, status, until, until_blocked_in,
+    is_stuck, lease, path, until, until_blocked_in,
 };
 
 const WRITERS: usize = 4;
-
-fn is_stuck(sled: &TestSled, id: DiskId) -> bool {
-    matches!(status(sled, id).state, DiskState::Stuck { .. })
-}
 
 /// Takes no notice of a request to let go.
 async fn write_until_refused(lease: Lease, name: String) {

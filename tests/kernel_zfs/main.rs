@@ -20,6 +20,7 @@ mod workload;
 
 mod busy;
 mod dead_pool;
+mod deadlines;
 mod export;
 mod holders;
 mod layout;

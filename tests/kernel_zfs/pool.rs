@@ -47,7 +47,7 @@ impl Pool {
     }
 
     /// Importing by this, with no search of devices, saves seconds.
-    fn cache(&self) -> String {
+    pub fn cache(&self) -> String {
         format!("/tmp/{}.cache", self.name)
     }
 

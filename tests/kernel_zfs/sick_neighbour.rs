@@ -1,13 +1,15 @@
 //! A sick pool delays only itself, even when it hangs the mount table or a
 //! process that the audit must inspect.
 
-use std::fs;
 use std::process::{Child, Command, Stdio};
+use std::{fs, io};
 
 use disk_lease::testing::TestSled;
 use disk_lease::{
-    AuditReport, Blockers, DatasetName, DiskId, DiskState, Unanswered, Wait,
+    AuditReport, Blockers, DatasetName, DiskId, DiskState, FactError,
+    Unanswered, Wait,
 };
+use futures::FutureExt;
 
 use crate::pool::{Pool, spawn, tune};
 use crate::process::{Usage, report};
@@ -94,18 +96,31 @@ async fn a_rollback(sickness: Sickness) {
     };
     let registry = sled.registry();
     let holder = lease(&sled, healthy.id);
+    let data: DatasetName = "crypt/data".parse().unwrap();
     let mut rollback = hang_the_mount_table(&sick, sickness).await;
     let mut control = spawn(&["grep", "-q", "nothing", "/proc/self/mountinfo"]);
     until_blocked_in("zpl_show_devname", &control).await;
 
-    registry.offer_dataset(healthy.id, nested()).await.unwrap();
+    let repeated = registry.offer_dataset(healthy.id, DatasetName::DEBUG);
+    assert_eq!(repeated.now_or_never(), Some(Ok(())));
+    let first = registry.offer_dataset(healthy.id, data.clone()).await;
+    assert!(matches!(first, Err(FactError::MountTable(_))), "{first:?}");
     let lost = registry.lose(sick.id).unwrap();
     let release = sled.expunge(leaving.id).await;
     path(&holder, "file").write("carries on").await.unwrap();
     let inner = holder.disk().dataset(nested()).unwrap().join("file").unwrap();
     inner.replace("carries on").await.unwrap();
-    let located = holder.disk().locate(healthy.path("nested/file")).await;
-    assert_eq!(located.unwrap().read().await.unwrap(), b"carries on");
+    assert_eq!(inner.read().await.unwrap(), b"carries on");
+
+    // These depend on where things are mounted now, so they fail and never guess.
+    let locate = || holder.disk().locate(healthy.path("nested/file"));
+    let command = || holder.disk().command("cat").leased_arg(&inner).output();
+    let real_path = || inner.with_real_path(|real| real.to_owned());
+    for error in
+        [locate().await.err(), command().await.err(), real_path().await.err()]
+    {
+        assert_eq!(error.unwrap().io_kind(), io::ErrorKind::TimedOut);
+    }
     assert_eq!(status(&sled, healthy.id).state, DiskState::Managed);
 
     let table = Unanswered::MountTable;
@@ -123,6 +138,11 @@ async fn a_rollback(sickness: Sickness) {
     control.wait().unwrap();
     export(&sled, &release, &leaving).await;
     export(&sled, &lost, &sick).await;
+
+    registry.offer_dataset(healthy.id, data).await.unwrap();
+    assert_eq!(locate().await.unwrap().location(), inner.location());
+    assert_eq!(command().await.unwrap().stdout, b"carries on");
+    assert_eq!(real_path().await.unwrap(), healthy.path("nested/file"));
 }
 
 /// Kills the pool, and gives a process that is stuck in `mmap` there, with its

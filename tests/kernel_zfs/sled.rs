@@ -17,6 +17,10 @@ use crate::pool::Pool;
 /// How long to wait for something that should take seconds at most.
 pub const PATIENCE: Duration = Duration::from_secs(180);
 
+/// The one setting that is not production's. It is shorter than the wait in
+/// [`assert_no_proof`], so a disk that could be stuck is stuck after that.
+const STUCK_AFTER: Duration = Duration::from_secs(2);
+
 /// A sled with `N` managed pools. As with [`guest::enter`], `None` means that
 /// the test has passed in the guest.
 pub async fn boot<const N: usize>() -> Option<(TestSled, [Pool; N])> {
@@ -26,12 +30,18 @@ pub async fn boot<const N: usize>() -> Option<(TestSled, [Pool; N])> {
 /// The same, for a test that is already in the guest.
 pub async fn create<const N: usize>() -> (TestSled, [Pool; N]) {
     let log = Logger::root(Discard, o!());
-    let production = |config: &mut _| *config = RegistryConfig::default();
-    let sled = TestSled::with_config(N, &log, production).await;
+    let config =
+        RegistryConfig { stuck_after: STUCK_AFTER, ..Default::default() };
+    let sled = TestSled::with_config(N, &log, |c| *c = config).await;
     let pools = std::array::from_fn(|n| {
         Pool::create(&sled, sled.disk_ids()[n], Device(n as u8))
     });
+    // The test sled offered them before the pools existed, and a repeated offer
+    // would not wait for the mount table.
     let ids = sled.disk_ids().to_vec();
+    for &id in &ids {
+        sled.registry().withdraw_dataset(id, DatasetName::DEBUG).unwrap();
+    }
     sled.registry().offer_datasets(ids, [DatasetName::DEBUG]).await.unwrap();
     (sled, pools)
 }
@@ -90,6 +100,10 @@ pub async fn export(sled: &TestSled, release: &Release, pool: &Pool) {
 
 pub fn is_exported(sled: &TestSled, id: DiskId) -> bool {
     matches!(status(sled, id).state, DiskState::Exported { .. })
+}
+
+pub fn is_stuck(sled: &TestSled, id: DiskId) -> bool {
+    matches!(status(sled, id).state, DiskState::Stuck { .. })
 }
 
 pub async fn until(what: &str, mut condition: impl FnMut() -> bool) {
