@@ -1,8 +1,9 @@
 //! The library at sizes well beyond a sled's.
 //!
-//! No test asserts a time. Each does more than anything quadratic could finish
-//! within its limit, and prints what it took. They need no root, and 5 GiB of
-//! temporary space: `cargo test --test scale -- --ignored`.
+//! No test asserts an elapsed time. Each compares the CPU time of two sizes, or
+//! does more than anything quadratic could finish within its limit, and prints
+//! what it took. They need no root, and 5 GiB of temporary space:
+//! `cargo test --test scale -- --ignored`.
 
 #![cfg(target_os = "linux")]
 

@@ -1,6 +1,7 @@
-//! Many disks, many leases and many adoptions.
+//! Many disks, many leases, many destroys and many adoptions.
 
 use std::io;
+use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use disk_lease::testing::TestSled;
@@ -9,6 +10,7 @@ use disk_lease::{
     PoolName, Registry, RegistryConfig,
 };
 use futures::future::join_all;
+use rustix::time::{ClockId, clock_gettime};
 use slog::{Discard, Logger, o};
 use tokio::io::AsyncWriteExt;
 use tokio::task::JoinSet;
@@ -104,6 +106,69 @@ async fn live_leases(count: usize) {
     laps.end("ask, one operation each and release");
     assert_eq!(tasks.join_all().await.len(), count);
     report(format!("{count} leases: {laps}; live: {live}"));
+}
+
+#[tokio::test]
+#[ignore = "slow: run .ci/real-disks"]
+async fn thousands_of_audited_destroys_at_once() {
+    destroys_cost_in_proportion(Audit::Native).await;
+}
+
+#[tokio::test]
+#[ignore = "slow: run .ci/real-disks"]
+async fn thousands_of_unaudited_destroys_at_once() {
+    destroys_cost_in_proportion(Audit::Off).await;
+}
+
+/// Three times the destroys take three times the CPU if the cost is linear, and
+/// nine times if it is quadratic. Load on the machine only adds to a run's cost,
+/// so the least of several runs counts.
+async fn destroys_cost_in_proportion(audit: Audit) {
+    if passed_elsewhere() {
+        return;
+    }
+    let log = Logger::root(Discard, o!());
+    let sled = TestSled::with_config(1, &log, |c| c.audit = audit).await;
+    let (mut names, mut costs) = (Vec::new(), [Duration::MAX; 2]);
+    for (count, least) in [1000, 3000].into_iter().zip(&mut costs) {
+        for n in names.len()..count {
+            let name = DatasetName::DEBUG.child(n.to_string()).unwrap();
+            sled.create_dataset(sled.disk_ids()[0], name.clone());
+            names.push(name);
+        }
+        for _ in 0..5 {
+            *least = cpu_to_destroy(&sled, &names).await.min(*least);
+        }
+    }
+    let [few, many] = costs;
+    let ratio = many.div_duration_f64(few);
+    report(format!(
+        "CPU for 1,000: {few:.1?}; for 3,000: {many:.1?}, or {ratio:.1} times"
+    ));
+    assert!(ratio < 5.0);
+}
+
+/// The closures leave the datasets in place, so only the registry is measured.
+async fn cpu_to_destroy(sled: &TestSled, names: &[DatasetName]) -> Duration {
+    let (id, before) = (sled.disk_ids()[0], cpu_time());
+    let mut tasks = JoinSet::new();
+    for name in names {
+        let (registry, name) = (sled.registry().clone(), name.clone());
+        tasks.spawn(async move {
+            let (patience, destroy) =
+                (Duration::from_secs(600), async |_: &_| io::Result::Ok(()));
+            let destroyed =
+                registry.destroy_dataset(id, name, patience, destroy);
+            destroyed.await.unwrap().unwrap();
+        });
+    }
+    tasks.join_all().await;
+    cpu_time() - before
+}
+
+/// The CPU time of all of this process's threads.
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap()
 }
 
 #[derive(Clone, Copy)]
