@@ -61,12 +61,12 @@ fn no_snapshot_quotes_another_crate() {
 }
 
 #[test]
-fn the_guide_quotes_real_errors_and_has_every_code() {
-    let guide = read("docs/migrating.md");
+fn the_readme_quotes_real_errors_and_has_every_code() {
+    let readme = read("ui-tests/README.md");
     let mut explained = BTreeSet::new();
-    for row in guide.lines().filter_map(|line| line.strip_prefix("| `` ")) {
+    for row in readme.lines().filter_map(|line| line.strip_prefix("| `` ")) {
         let (error, rest) = row.split_once(" `` |").unwrap();
-        let (_, link) = rest.split_once(&format!("{MISTAKES}/")).unwrap();
+        let (_, link) = rest.split_once("](fail/").unwrap();
         let (name, _) = link.split_once(".rs").unwrap();
         assert!(snapshot(MISTAKES, name).starts_with(error), "{name}: {error}");
         explained.extend(error_codes(error));
