@@ -218,14 +218,21 @@ impl Gate {
             .collect()
     }
 
-    /// Those that had no handle until this call.
+    /// Those that had no handle until this call. One whose start has been tried
+    /// again is left out, since the zone of that name is now the retry's.
     pub(crate) fn claims_without_handles(
         &self,
         consumer: &Arc<str>,
     ) -> Vec<ClaimHandle> {
         let count = self.lock();
-        let claims = with_key(&count.claims, consumer, None);
-        claims.filter(|c| !c.has_handle()).map(ClaimHandle::listed).collect()
+        let claims = with_key(&count.claims, consumer, None).filter(|claim| {
+            let root = &claim.parts[0].location;
+            !with_key(&count.claims, consumer, Some(&claim.id.key)).any(
+                |twin| twin.has_handle() && twin.parts[0].location == *root,
+            )
+        });
+        // All are chosen before any gets a handle, which would hide its twins.
+        Vec::from_iter(claims).into_iter().map(ClaimHandle::listed).collect()
     }
 
     /// One with a request that the consumer has not yet been given.

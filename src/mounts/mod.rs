@@ -87,6 +87,12 @@ impl Mounts {
             .collect()
     }
 
+    /// Whether the last table lists the location's dataset. Does not block.
+    pub(crate) fn lists(&self, location: &Location) -> bool {
+        location.is_in_global_zone()
+            || !self.last_table().roots_of(location).is_empty()
+    }
+
     /// Gives a table that was read after this call.
     pub(crate) fn read_table(
         &self,

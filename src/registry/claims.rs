@@ -112,10 +112,10 @@ impl Consumer {
     /// Retracts each claim that has no handle left, and whose use `exists` says
     /// is gone. So a start that fails can simply return its error.
     ///
-    /// `exists` may also remove what a failed start left, and then say that it
-    /// is gone. A claim with a handle is left alone, since its zone may be about to be
-    /// installed. Usually every claim has one and `exists` is never called, so
-    /// this is cheap enough for every pass. Cancel-safe.
+    /// A claim is left for a later call while it has a handle, or while a retry
+    /// with its key and root does, since that zone may be about to be installed.
+    /// Usually every claim has one and `exists` is never called, so call this on
+    /// every pass. Cancel-safe.
     ///
     /// ```
     /// # use disk_lease::{Claim, testing::TestSled};

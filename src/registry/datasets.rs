@@ -22,7 +22,8 @@ impl Registry {
     ///
     /// A first offer takes effect once the mount table has been read, so that
     /// the audit knows the dataset's filesystem before anyone can use it.
-    /// Repeating an offer returns at once. Cancel-safe.
+    /// Once a table has listed the dataset, repeating the offer returns at
+    /// once. Cancel-safe.
     ///
     /// # Errors
     ///
@@ -57,15 +58,22 @@ impl Registry {
         let (disks, names) = (Vec::from_iter(disks), Vec::from_iter(datasets));
         let shared = self.0.clone();
         async move {
-            let Some(adoptions) = shared.read().check_offers(&disks, &names)?
-            else {
-                // The owner may have mounted something anew since it last said so.
-                shared.mounts.refresh();
-                return Ok(());
-            };
-            let table = shared.mounts.read_table().await;
-            table.map_err(|error| FactError::MountTable(error.to_string()))?;
-            shared.update(|state| state.offer_all(&adoptions, &names))
+            let (offers, is_new) =
+                shared.read().check_offers(&disks, &names)?;
+            // A dataset that was offered before it was mounted is still news to
+            // the audit, so that repeat waits too. It cannot fail, though.
+            let is_listed =
+                offers.iter().all(|(_, root)| shared.mounts.lists(root));
+            let table = shared.mounts.read_table();
+            if is_new {
+                table
+                    .await
+                    .map_err(|e| FactError::MountTable(e.to_string()))?;
+                shared.update(|state| state.offer_all(&offers))?;
+            } else if !is_listed {
+                _ = table.await;
+            }
+            Ok(())
         }
     }
 

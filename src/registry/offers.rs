@@ -5,10 +5,11 @@
 
 use slog::o;
 
+use super::adoption::Adoption;
 use super::drain::Target;
 use super::state::{Effect, State};
 use super::{Blockers, FactError, ReleaseError};
-use crate::names::{DatasetName, DiskId, ReleaseRequest};
+use crate::names::{DatasetName, DiskId, Location, ReleaseRequest};
 
 /// Why a dataset is being withdrawn, which decides who is asked to let go.
 #[derive(Clone, Copy, PartialEq)]
@@ -21,50 +22,58 @@ pub(super) enum Reason {
     DestroyIfFree,
 }
 
+/// The number of an adoption, and the root of the dataset to offer on it.
+type Offer = (u64, Location);
+
+impl Adoption {
+    fn check_offer(&self, name: &DatasetName) -> Result<(), FactError> {
+        let withdrawal =
+            |name: &DatasetName| self.drains.get(&Some(name.clone()));
+        if let Some(outer) = name.enclosing().find(|n| withdrawal(n).is_some())
+        {
+            Err(FactError::ParentWithdrawn(outer))
+        } else if withdrawal(name).is_some_and(|drain| drain.proofs > 0) {
+            Err(FactError::ProofHeld(name.clone()))
+        } else {
+            Ok(())
+        }
+    }
+}
+
 impl State {
-    /// Gives the adoptions that the offers are for, or `None` if every one of
-    /// the offers has been made already.
+    /// Gives each offer, and whether any of them has not been made before.
     pub(super) fn check_offers(
         &self,
         disks: &[DiskId],
         names: &[DatasetName],
-    ) -> Result<Option<Vec<(DiskId, u64)>>, FactError> {
-        let (mut adoptions, mut is_new) = (Vec::new(), false);
+    ) -> Result<(Vec<Offer>, bool), FactError> {
+        let (mut offers, mut is_new) = (Vec::new(), false);
         for &disk in disks {
             let adoption = &self.adoptions[&self.latest_adoption(disk)?];
             for name in names {
-                let withdrawal = |name| adoption.drains.get(&Some(name));
-                let mut enclosing = name.enclosing().filter_map(withdrawal);
-                if let Some(outer) = enclosing.next() {
-                    let outer =
-                        outer.target.dataset.clone().expect("it has one");
-                    return Err(FactError::ParentWithdrawn(outer));
-                } else if withdrawal(name.clone()).is_some_and(|d| d.proofs > 0)
-                {
-                    return Err(FactError::ProofHeld(name.clone()));
-                }
+                adoption.check_offer(name)?;
                 is_new |= !adoption.disk.gate.offers(name);
+                offers
+                    .push((adoption.number, adoption.disk.root(name.clone())));
             }
-            adoptions.push((disk, adoption.number));
         }
-        Ok(is_new.then_some(adoptions))
+        Ok((offers, is_new))
     }
 
-    /// Makes the offers that `check_offers` allowed, if it still does.
+    /// Makes the offers that `check_offers` allowed, if all still are.
     pub(super) fn offer_all(
         &mut self,
-        adoptions: &[(DiskId, u64)],
-        names: &[DatasetName],
+        offers: &[Offer],
     ) -> Result<(), FactError> {
-        for &(disk, number) in adoptions {
+        for (number, root) in offers {
             // What the owner said of one adoption is not true of the next.
-            if self.latest_adoption(disk)? != number {
-                return Err(FactError::NotAdopted(disk));
+            if self.latest_adoption(root.disk())? != *number {
+                return Err(FactError::NotAdopted(root.disk()));
             }
-            self.check_offers(&[disk], names)?;
+            self.adoptions[number].check_offer(root.dataset())?;
         }
-        for &(_, number) in adoptions {
-            names.iter().for_each(|name| self.offer(number, name));
+        for (number, root) in offers {
+            self.offer(*number, root.dataset());
         }
         Ok(())
     }

@@ -185,7 +185,8 @@ impl Relinquished {
     /// Spends the proof on `export`, which should succeed too if the pool is
     /// not imported. Once it has, and the mount table lists none of the pool,
     /// the disk is [`Exported`](crate::DiskState::Exported). If it is already,
-    /// `export` is not called.
+    /// `export` is not called. Any later read of the table that lists the pool,
+    /// such as the one for a new proof, makes the disk releasing again.
     ///
     /// `export` runs to its end as a tokio task, and keeps the proof until then.
     /// Exporting a dead pool hangs, so put a deadline around this call, where it

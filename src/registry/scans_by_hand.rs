@@ -73,7 +73,8 @@ fn a_scan_that_began_before_a_fact_is_not_credited() {
         state.end_import(import, Event::Lost);
     }));
     assert!(!is_credited_after(|state| {
-        let adoption = state.latest_adoption(ID).unwrap();
-        state.offer_all(&[(ID, adoption)], &[DatasetName::DEBUG]).unwrap();
+        let (offers, _) =
+            state.check_offers(&[ID], &[DatasetName::DEBUG]).unwrap();
+        state.offer_all(&offers).unwrap();
     }));
 }

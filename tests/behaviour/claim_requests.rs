@@ -220,7 +220,10 @@ async fn a_failed_start_is_retracted_once_its_zone_is_gone() -> TestResult {
         owner.status(1).holders[1].to_string().ends_with("no handle is left")
     );
 
+    // Earlier tries are not looked into while a retry is under way.
+    drop((owner.claim(1, "starting")?, owner.claim(1, "gone")?));
     let exists = async |claim: &Claim| match claim.key() {
+        "starting" => panic!("the zone may be being installed"),
         "unknown" => Err("zoneadm failed"),
         key => Ok(key == "installed"),
     };
@@ -229,7 +232,7 @@ async fn a_failed_start_is_retracted_once_its_zone_is_gone() -> TestResult {
         Err("zoneadm failed")
     );
     let release = owner.want(2, &[]).remove(0);
-    let standing = ["starting", "installed", "unknown"];
+    let standing = ["starting", "installed", "unknown", "starting"];
     assert_eq!(
         held_by(&release),
         standing.map(|key| format!("test: claim {key}"))

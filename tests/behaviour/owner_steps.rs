@@ -228,13 +228,15 @@ async fn m2s_that_are_offered_together_appear_together() -> TestResult {
 
 #[cfg(all(target_os = "linux", not(disk_lease_no_audit)))]
 #[tokio::test]
-async fn a_repeated_offer_does_not_wait_for_the_mount_table() -> TestResult {
-    let rig = Rig::with(|config| config.require_mounts = true).await;
+async fn a_repeated_offer_does_not_wait_for_the_mount_table() {
+    // The global zone is the one dataset that is mounted without root's help.
+    let mut rig = Rig::with(|config| config.require_mounts = true).await;
+    let ramdisk = rig.sled.add_disk(DiskSpec::ramdisk()).await;
     for _ in 0..100 {
-        let offer = rig.registry().offer_dataset(rig.id, DEBUG);
+        let offer =
+            rig.registry().offer_dataset(ramdisk, DatasetName::GLOBAL_ZONE);
         assert_eq!(futures::FutureExt::now_or_never(offer), Some(Ok(())));
     }
-    Ok(())
 }
 
 #[tokio::test]
