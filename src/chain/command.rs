@@ -6,7 +6,9 @@ use std::process::{Output, Stdio};
 
 use super::launch::Launch;
 use super::mode::runner;
-use super::{Async, Dataset, Lease, LeasedChild, LeasedPath, Mode};
+use super::{
+    Async, Dataset, Lease, LeasedChild, LeasedPath, ManagedDisk, Mode,
+};
 use crate::count::{Hold, Origin, Use, Voucher};
 use crate::io::Order;
 use crate::names::{Fault, Location, Result};
@@ -40,6 +42,16 @@ pub struct LeasedCommand<'lease, M: Mode = Async> {
     /// The paths to make real, each with its index among the arguments, or
     /// `None` for the working directory.
     paths: Vec<(Option<usize>, LeasedPath<'lease, M>)>,
+}
+
+impl<'lease, M: Mode> ManagedDisk<'lease, M> {
+    /// A command that holds this disk until its process group has gone.
+    pub fn command(
+        self,
+        program: impl AsRef<OsStr>,
+    ) -> LeasedCommand<'lease, M> {
+        LeasedCommand::new(self.lease, program.as_ref())
+    }
 }
 
 impl<'lease, M: Mode> LeasedCommand<'lease, M> {

@@ -25,6 +25,27 @@ pub struct Dataset<'lease, M: Mode = Async> {
     root: LeasedPath<'lease, M>,
 }
 
+impl<'lease, M: Mode> ManagedDisk<'lease, M> {
+    /// A dataset that the owner offers, or one nested in it.
+    ///
+    /// # Errors
+    ///
+    /// [`NotOffered`](crate::ErrorKind::NotOffered) or [`Withdrawn`](crate::ErrorKind::Withdrawn). Each
+    /// operation checks again, and checks that the dataset really is mounted.
+    pub fn dataset(self, name: DatasetName) -> Result<Dataset<'lease, M>> {
+        let root = self.lease.disk.root(name);
+        self.path(&root).map(Dataset::new)
+    }
+}
+
+impl<'lease, M: Mode> LeasedPath<'lease, M> {
+    /// The dataset that the path is in, or is in a snapshot of.
+    pub fn dataset(&self) -> Dataset<'lease, M> {
+        let root = self.disk.lease.disk.root(self.location.dataset().clone());
+        Dataset::new(Self::new(self.disk, root))
+    }
+}
+
 impl<'lease, M: Mode> Dataset<'lease, M> {
     pub(super) fn new(root: LeasedPath<'lease, M>) -> Self {
         Self { root }

@@ -1,13 +1,11 @@
 //! The lease, which every other link borrows.
 
 use std::fmt;
-use std::ops::Deref;
 use std::sync::Arc;
 
-use super::{Dataset, LeasedPath, ManagedDisk};
 use crate::count::{HolderId, Origin};
 use crate::io::Disk;
-use crate::names::{DatasetName, DiskId, ErrorKind, ReleaseRequest, Result};
+use crate::names::{DiskId, ErrorKind, ReleaseRequest, Result};
 use crate::tasks::run_until;
 
 /// A hold on one disk, which is not relinquished until this is dropped.
@@ -37,52 +35,6 @@ pub struct Lease {
     pub(super) id: HolderId,
 }
 
-/// A [`Lease`] that was taken for one dataset, from
-/// [`Consumer::lease_each`](crate::Consumer::lease_each).
-///
-/// ```
-/// # use disk_lease::{DatasetName, testing::TestSled};
-/// # #[tokio::main] async fn main() -> std::io::Result<()> {
-/// # let sled = TestSled::new(2).await;
-/// # let consumer = sled.registry().consumer("example");
-/// for lease in consumer.lease_each(DatasetName::DEBUG) {
-///     lease.dataset().join("id")?.write(lease.disk_id().to_string()).await?;
-/// }
-/// # Ok(()) }
-/// ```
-#[derive(Debug)]
-#[must_use = "dropping a lease lets go of the disk"]
-pub struct DatasetLease {
-    lease: Lease,
-    name: DatasetName,
-}
-
-impl DatasetLease {
-    pub(crate) fn new(lease: Lease, name: DatasetName) -> Self {
-        Self { lease, name }
-    }
-
-    /// The dataset. Each operation checks that it is still offered.
-    pub fn dataset(&self) -> Dataset<'_> {
-        let root = self.lease.disk.root(self.name.clone());
-        Dataset::new(LeasedPath::new(self.lease.disk(), root))
-    }
-}
-
-impl Deref for DatasetLease {
-    type Target = Lease;
-
-    fn deref(&self) -> &Lease {
-        &self.lease
-    }
-}
-
-impl From<DatasetLease> for Lease {
-    fn from(lease: DatasetLease) -> Self {
-        lease.lease
-    }
-}
-
 impl Lease {
     pub(crate) fn take(
         disk: &Arc<Disk>,
@@ -106,11 +58,6 @@ impl Lease {
     pub fn with_purpose(self, purpose: impl AsRef<str>) -> Self {
         self.disk.gate.set_purpose(self.id, purpose.as_ref().into());
         self
-    }
-
-    /// The disk, for as long as the lease lasts.
-    pub fn disk(&self) -> ManagedDisk<'_> {
-        ManagedDisk::new(self)
     }
 
     /// The id of the disk.

@@ -1,10 +1,14 @@
 //! The types that consumers hold: a lease, and everything that borrows it.
+//!
+//! A method that makes the next link lives in that link's file, so
+//! `Lease::disk` is in `disk`, and no two files import each other.
 
 mod blocking_task;
 mod child;
 mod claim;
 mod command;
 mod dataset;
+mod dataset_lease;
 mod disk;
 mod file;
 mod file_io;
@@ -27,9 +31,10 @@ pub use child::LeasedChild;
 pub use claim::{Claim, PendingClaim};
 pub use command::LeasedCommand;
 pub use dataset::Dataset;
+pub use dataset_lease::DatasetLease;
 pub use disk::ManagedDisk;
 pub use file::{FileAccess, LeasedFile, OwnedFile, ReadOnly, Writable};
-pub use lease::{DatasetLease, Lease};
+pub use lease::Lease;
 pub use listing::{DirEntry, ReadDir};
 pub use mode::{Async, Blocking, Mode, Op};
 pub use path::LeasedPath;

@@ -4,10 +4,12 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use super::{Async, Blocking, BlockingTask, Dataset, ManagedDisk, Mode};
-use crate::names::{Location, Result};
+use camino::Utf8Path;
 
-/// A path in a dataset, for as long as its disk's [`Lease`](crate::Lease)
+use super::{Async, Blocking, BlockingTask, Lease, ManagedDisk, Mode};
+use crate::names::{ErrorKind, Location, Result};
+
+/// A path in a dataset, for as long as its disk's [`Lease`]
 /// lasts.
 ///
 /// Its operations are those of [`std::fs`], with these differences:
@@ -43,19 +45,57 @@ use crate::names::{Location, Result};
 ///
 /// | If | With |
 /// |---|---|
-/// | The lease was fenced | [`Fenced`](crate::ErrorKind::Fenced) |
-/// | The dataset, or a nested one on the way, is withdrawn | [`Withdrawn`](crate::ErrorKind::Withdrawn) |
-/// | The dataset is not offered | [`NotOffered`](crate::ErrorKind::NotOffered) |
-/// | The dataset or snapshot is not mounted | [`NotMounted`](crate::ErrorKind::NotMounted) |
-/// | A link or mount is in the way | [`Symlink`](crate::ErrorKind::Symlink), [`MountPoint`](crate::ErrorKind::MountPoint) |
-/// | It would open a special file | [`Fifo`](crate::ErrorKind::Fifo), [`Device`](crate::ErrorKind::Device), [`Socket`](crate::ErrorKind::Socket) |
-/// | It would remove or replace the dataset's root | [`DatasetRoot`](crate::ErrorKind::DatasetRoot) |
+/// | The lease was fenced | [`Fenced`](ErrorKind::Fenced) |
+/// | The dataset, or a nested one on the way, is withdrawn | [`Withdrawn`](ErrorKind::Withdrawn) |
+/// | The dataset is not offered | [`NotOffered`](ErrorKind::NotOffered) |
+/// | The dataset or snapshot is not mounted | [`NotMounted`](ErrorKind::NotMounted) |
+/// | A link or mount is in the way | [`Symlink`](ErrorKind::Symlink), [`MountPoint`](ErrorKind::MountPoint) |
+/// | It would open a special file | [`Fifo`](ErrorKind::Fifo), [`Device`](ErrorKind::Device), [`Socket`](ErrorKind::Socket) |
+/// | It would remove or replace the dataset's root | [`DatasetRoot`](ErrorKind::DatasetRoot) |
 /// | It would change a snapshot | `EROFS` |
 #[derive(Clone)]
 pub struct LeasedPath<'lease, M: Mode = Async> {
     pub(super) disk: ManagedDisk<'lease, M>,
     pub(super) location: Location,
     pub(super) creation_mode: Option<u32>,
+}
+
+impl<'lease, M: Mode> ManagedDisk<'lease, M> {
+    /// Makes a [`Location`] on this disk usable again.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::WrongDisk`], or as for [`dataset`](Self::dataset).
+    pub fn path(self, location: &Location) -> Result<LeasedPath<'lease, M>> {
+        let Lease { disk, id } = self.lease;
+        if !location.is_on(&disk.spec) {
+            return Err(ErrorKind::WrongDisk.error_at("use", location));
+        }
+        let admitted = disk.gate.admits(*id, location.dataset());
+        admitted.map_err(|kind| kind.error_at("use", location))?;
+        Ok(LeasedPath::new(self, location.clone()))
+    }
+
+    /// Like [`Consumer::locate`](crate::Consumer::locate) for this disk alone,
+    /// and also while it is releasing.
+    ///
+    /// # Errors
+    ///
+    /// As for that method, and [`ErrorKind::WrongDisk`] for another disk's path.
+    pub fn locate(
+        self,
+        absolute: impl AsRef<Utf8Path>,
+    ) -> M::Output<'lease, LeasedPath<'lease, M>> {
+        let disk = &self.lease.disk;
+        let place = disk.mounts.locate(absolute.as_ref());
+        M::deliver(async move {
+            let place = place.await?;
+            if place.pool != self.pool() {
+                return Err(ErrorKind::WrongDisk.error("locate a path".into()));
+            }
+            self.path(&place.location(self.id(), &disk.gate)?)
+        })
+    }
 }
 
 impl<'lease, M: Mode> LeasedPath<'lease, M> {
@@ -69,12 +109,6 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
     /// The disk that the path is on.
     pub fn disk(&self) -> ManagedDisk<'lease, M> {
         self.disk
-    }
-
-    /// The dataset that the path is in, or is in a snapshot of.
-    pub fn dataset(&self) -> Dataset<'lease, M> {
-        let root = self.disk.lease.disk.root(self.location.dataset().clone());
-        Dataset::new(Self::new(self.disk, root))
     }
 
     /// The inert form of the path, which can outlive the lease.

@@ -16,7 +16,8 @@ use crate::sync::{Mutex, MutexGuard};
 pub(super) enum Phase {
     Pending,
     Open,
-    /// Only those who hold the disk can add holders, so zero is final.
+    /// Only those who hold the disk can add holders, so once the count reaches
+    /// zero it stays there.
     Draining,
     Fenced,
 }
@@ -34,7 +35,9 @@ pub(crate) enum Progress {
 pub(crate) struct Gate {
     count: Mutex<Count>,
     pub(super) requested: Notify,
-    /// Never called with the lock held, nor from the registry's own calls.
+    /// Tells the registry that a holder has gone. To avoid a deadlock, it is
+    /// never called with this gate's lock held, nor from a call that the
+    /// registry makes under its own.
     on_progress: Box<dyn Fn(Progress) + Send + Sync>,
 }
 
@@ -69,7 +72,8 @@ impl Gate {
         Self { count, requested: Notify::new(), on_progress }
     }
 
-    /// Admits leases, unless one from an earlier adoption remains.
+    /// Starts to admit leases, and says whether it did. A disk that was lost
+    /// must first be rid of its old leases.
     pub(crate) fn try_open(&self) -> bool {
         let mut count = self.lock();
         // Recovery's claims may lend leases on a disk that is pending.
@@ -200,7 +204,8 @@ impl Gate {
         }
     }
 
-    /// Adds a lease on the strength of `lender`'s hold (invariant 2).
+    /// Adds a lease even while the disk drains, since `lender` holds it already
+    /// (invariant 2).
     pub(crate) fn lend(
         &self,
         lender: HolderId,

@@ -25,8 +25,8 @@ pub(crate) enum Voucher {
     /// The disk is mounted below a path that is leased on another. It must be
     /// open, or draining and still held.
     Neighbour,
-    /// No proof can have been given, and the hold is all that would keep a
-    /// surviving zone counted.
+    /// Recovery is not finished, so no proof can have been given. The hold is
+    /// always admitted, since nothing else would keep a surviving zone counted.
     Recovery,
     /// The disk must be open.
     None,

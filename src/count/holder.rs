@@ -40,7 +40,7 @@ impl Origin {
     }
 }
 
-/// What a `Hold` has, and a lease does not.
+/// The part of a record that only a claim, command or real path has.
 pub(super) struct External {
     pub(super) what: Use,
     pub(super) pid: Option<u32>,
@@ -53,7 +53,8 @@ pub(super) struct HolderRecord {
     pub(super) purpose: Option<Arc<str>>,
     /// Boxed, and absent for a lease, to keep the common record small.
     pub(super) external: Option<Box<External>>,
-    /// False once let go or fenced. The record stays while it has tickets.
+    /// False once the holder has let go or been fenced. The record stays for as
+    /// long as it has operations or open files.
     pub(super) held: bool,
     pub(super) tickets: usize,
 }

@@ -1,6 +1,8 @@
 //! The count: who holds a disk, and whether anyone else may start to.
 //!
-//! Nothing here touches a filesystem.
+//! Each adoption of a disk has a [`Gate`]. A *holder* is a lease, or a [`Hold`]
+//! for a use that the library cannot cut off. Each operation and open file is
+//! counted under its holder. Nothing here touches a filesystem.
 
 mod claims;
 mod datasets;

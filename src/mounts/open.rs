@@ -15,7 +15,8 @@ use super::table::Mount;
 use super::{Mounts, Reading, Source, path_from};
 use crate::names::{ErrorKind, Fault, Location};
 
-/// Past this many all are forgotten, so that destroyed datasets do not pile up.
+/// Past this many verified roots, all are forgotten, so that the roots of
+/// destroyed datasets do not pile up.
 const MAX_VERIFIED: usize = 16 * 1024;
 /// How long a snapshot's expired mount is given to go.
 const EXPIRY_WAIT: Duration = Duration::from_secs(10);
@@ -116,7 +117,9 @@ impl Mounts {
         Ok(root)
     }
 
-    /// Gives the root, its path, and whether a fresh table vouches for it.
+    /// Gives the root, its path, and whether a fresh table confirmed it. While
+    /// a sick pool blocks the table, the open directory's mount is checked
+    /// against the last one, so that healthy disks keep working (invariant 8).
     ///
     /// The table is read while the directory is open, since until then its
     /// device and mount numbers could pass to another filesystem.

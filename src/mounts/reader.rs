@@ -145,7 +145,8 @@ impl Reader {
 impl State {
     fn record(&mut self, table: Table) {
         let Remembered { by_device } = &mut self.remembered;
-        // A filesystem's first mount says whose it is. The rest are binds.
+        // A filesystem's first mount says which dataset it is. Any later mounts
+        // of it are bind mounts.
         let mut devices = BTreeSet::new();
         for mount in table
             .mounts

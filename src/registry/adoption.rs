@@ -13,13 +13,16 @@ pub(super) struct Adoption {
     pub(super) disk: Arc<Disk>,
     pub(super) lifecycle: Lifecycle,
     pub(super) is_importing: bool,
-    /// Generations can be skipped, so all that is known of a removal is that
-    /// it came after this.
+    /// The last generation known to want the disk. The sled may never see some
+    /// generations, so all that it knows of a removal is that it came after
+    /// this one.
     pub(super) last_wanted: Option<Generation>,
-    /// Its release under `None`, and its withdrawals. One that is over has none
-    /// once its id, pool or hardware has been managed again (invariant 9).
+    /// The drain of the whole disk under `None`, and that of each withdrawn
+    /// dataset under its name. An adoption that is over loses them all once its
+    /// id, pool or hardware is managed again, so that its old handles give no
+    /// more proofs (invariant 9).
     pub(super) drains: BTreeMap<Option<DatasetName>, Drain>,
-    /// What the log last said.
+    /// Whether the log last said that the disk was stuck.
     pub(super) was_stuck: bool,
 }
 
@@ -46,7 +49,7 @@ impl Adoption {
             .collect()
     }
 
-    /// Nothing can hold it again.
+    /// Whether the disk has been let go. Nothing can hold this adoption again.
     pub(super) fn is_over(&self) -> bool {
         self.is_relinquished() || self.is_exported()
     }
@@ -63,18 +66,20 @@ impl Adoption {
         self.lifecycle.departure().is_some_and(|departure| departure.removed)
     }
 
-    /// Removed, and neither exported nor back in use.
+    /// Whether the disk was removed, and is neither exported nor back in use.
     pub(super) fn awaits_export(&self) -> bool {
         self.is_removed() && !self.is_exported() && self.release().is_some()
     }
 
-    /// Managed, or on its way to be.
+    /// Whether the disk is managed, or is on its way to being managed.
     pub(super) fn is_in_use(&self) -> bool {
         let is_leaving = matches!(self.lifecycle, Lifecycle::Releasing(_));
         self.is_importing || !(is_leaving || self.is_over())
     }
 
-    /// Whether a proof would be wrong if its id, pool or hardware were used.
+    /// Whether someone holds a proof that using this id, pool or hardware would
+    /// make false. A dataset's proof counts only once the adoption is over,
+    /// since until then the gate keeps the dataset withdrawn.
     pub(super) fn has_proofs(&self) -> bool {
         let drains = self.drains.iter().filter(|(_, drain)| drain.proofs > 0);
         drains.take(1).any(|(dataset, _)| dataset.is_none() || self.is_over())

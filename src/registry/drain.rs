@@ -1,8 +1,9 @@
 //! The scans that a disk, or one of its datasets, needs for a proof.
 //!
-//! No old scan is trusted. A proof rests on one that began after the last fact,
-//! and after the proof was asked for, if only by a wait that has just been
-//! cancelled (invariant 10).
+//! A proof rests on a scan that began after the last fact about the pool, and
+//! after the proof was asked for (invariant 10). There is one exception. When a
+//! wait is cancelled, the scan that it asked for is *spare*, and the next wait
+//! may use it for a short time.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -19,7 +20,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// `select!` loop that is woken often would never get its proof.
 const SPARE_FOR: Duration = Duration::from_secs(1);
 
-/// How handles, timers and scans name a drain, which may have ended.
+/// How handles, timers and scans refer to a drain. The drain may have ended
+/// since, and `serial` tells it from a later drain of the same disk or dataset.
 #[derive(Clone)]
 pub(super) struct Target {
     pub(super) adoption: u64,
@@ -46,21 +48,22 @@ pub(super) struct Drain {
     pub(super) is_explicit: bool,
     /// How many calls of `destroy_dataset` are under way.
     pub(super) destroyers: usize,
-    /// Scans are numbered from 1, and run one at a time.
+    /// How many scans have begun. They are numbered from 1, and run one at a
+    /// time.
     begun: u64,
     running: Option<Scan>,
     due: Option<Scan>,
     last: Option<Scanned>,
-    /// Before the next retry.
+    /// How long to wait before repeating a scan that found something.
     pause: Duration,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Scan {
     Routine,
-    /// By a wait. If that is cancelled, the scan is spare.
+    /// A wait asked for this scan. If the wait is cancelled, the scan is spare.
     AskedFor,
-    /// It began before the last fact.
+    /// The scan began before the last fact, so its findings will be ignored.
     Stale,
 }
 
@@ -116,8 +119,8 @@ impl Drain {
         self.begun + 1
     }
 
-    /// What scan `first` or a later one found. If none has reported, this sees
-    /// to it that one will.
+    /// What scan `first` or a later one found. If none has reported or is
+    /// running, this makes one due.
     pub(super) fn ask(&mut self, first: u64) -> Option<&Findings> {
         let last = self.last.as_ref().filter(|last| {
             last.number >= first
@@ -151,7 +154,8 @@ impl Drain {
         self.begun += 1;
     }
 
-    /// Says whether the findings count.
+    /// Records what the running scan found. Returns false if the scan was
+    /// stale.
     pub(super) fn end_scan(&mut self, findings: &Findings) -> bool {
         let scan = self.running.take().filter(|scan| *scan != Scan::Stale);
         let Some(scan) = scan else { return false };
@@ -164,7 +168,8 @@ impl Drain {
         true
     }
 
-    /// How long to wait before a retry, and the number that it should have.
+    /// Gives the delay before a retry, which doubles each time, and the number
+    /// that the retry should have.
     pub(super) fn back_off(&mut self) -> (Duration, u64) {
         let pause = self.pause;
         self.pause = LONGEST_PAUSE.min(pause * 2);

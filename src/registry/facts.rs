@@ -57,8 +57,9 @@ impl State {
         adoption.is_importing = false;
         let spec = adoption.spec().clone();
         self.apply_and_log_failure(number, outcome);
-        // It may have been removed meanwhile, and be wanted anew. Should that
-        // be refused, inventory shows the new adoption as pending or failed.
+        // During the import the disk may have been removed and then wanted
+        // again, so that it needs a new adoption. If that is refused, inventory
+        // shows the disk as pending or failed.
         if was_imported && self.unwanted_at(&spec).is_none() {
             _ = self.adopt(spec);
         }
@@ -110,8 +111,9 @@ impl State {
         self.apply(number, event);
     }
 
-    /// None of the pool's adoptions can have holders: it had no predecessor when the
-    /// caller's proof was given, and the proof has barred any since.
+    /// Marks every adoption of the pool as exported. None of them can have
+    /// counted holders: the others were over when the caller's proof was given,
+    /// and the proof has kept any new one from being managed.
     pub(super) fn record_export(&mut self, pool: PoolName) {
         let same_pool =
             self.adoptions.values().filter(|a| a.spec().pool() == pool);
@@ -190,8 +192,9 @@ impl State {
         self.add_adoption(spec)
     }
 
-    /// Until a removed pool is exported, every pass finds it again. That is no
-    /// news, unless the pool has been away since.
+    /// Whether adopting `spec` should change nothing. Until a removed pool is
+    /// exported, the owner finds it again on every pass, and that needs no new
+    /// audit unless the pool has been lost in between.
     fn stays_relinquished(&self, spec: &DiskSpec) -> bool {
         self.newest_first(spec.id()).next().is_some_and(|old| {
             matches!(
@@ -212,8 +215,8 @@ impl State {
         spec: &DiskSpec,
     ) -> Result<(), FactError> {
         let in_use = self.overlapping(spec).filter(|a| a.is_in_use());
-        // A U.2 may otherwise overlap a wanted disk: it is then what that disk
-        // replaces, found after a restart.
+        // A U.2 may share a wanted disk's id if its pool differs. It is then
+        // the disk that the wanted one replaces, found after a restart.
         let wanted = self.intent.as_ref().and_then(|i| i.disks.get(&spec.id()));
         let wanted =
             wanted.filter(|w| !spec.is_u2() || w.pool() == spec.pool());

@@ -36,7 +36,8 @@ use crate::tasks::{Signal, first_of, run_until};
 #[must_use = "dropping leases lets go of their disks"]
 pub struct Leases {
     consumer: Consumer,
-    /// A list that only grows, so that `&self` can both add and lend.
+    /// A linked list that only grows. Unlike a `Vec`, it lets `&self` add a
+    /// lease while earlier ones are borrowed.
     first: Link,
     added: Notify,
 }

@@ -18,9 +18,11 @@ use crate::names::ReleaseCause;
 
 #[derive(Clone)]
 pub(super) enum Lifecycle {
-    /// Not adopted, but being imported or claimed in recovery.
+    /// The disk is not adopted yet, but it is being imported, or recovery has
+    /// claimed something on it.
     Expected,
-    /// Waiting for intent, or for an earlier adoption to end.
+    /// The disk is adopted, and waits for intent or for an earlier adoption to
+    /// end.
     Adopted,
     Managed,
     Releasing(Departure),
@@ -42,7 +44,7 @@ pub(super) struct Departure {
     pub(super) fence: Fence,
 }
 
-/// The owner's last word on the pool.
+/// What the owner last said about the pool.
 #[derive(Clone, PartialEq)]
 pub(super) enum Presence {
     NeverSeen,
@@ -68,9 +70,9 @@ pub(super) enum Event {
     Removed(ReleaseCause),
     Fenced,
     FenceOverdue,
-    /// Nothing stands in the way of its being managed.
+    /// Nothing prevents the disk from being managed.
     Cleared,
-    /// Nothing holds it, and the audit has passed.
+    /// Nothing holds the disk, and the audit has passed.
     Drained(AuditReport),
     /// A later audit found a process, or the mount table lists a pool that was
     /// exported. The adoption that is over stays so, and this is applied to a
@@ -149,7 +151,9 @@ impl Lifecycle {
                 Releasing(old) | Returning(old) | Relinquished(old, ..),
                 Event::Exported,
             ) => (Exported(old, now), Step::Retire),
-            // It was adopted while an earlier adoption was being exported.
+            // The pool was adopted while an earlier adoption was being
+            // exported. The export has taken it away, so the owner must import
+            // it again.
             (Adopted, Event::Exported) => (Expected, Step::Nothing),
 
             (Relinquished(old, at, audit), Event::Lost) => {
@@ -172,7 +176,9 @@ impl Lifecycle {
                 Step::Nothing,
             ),
 
-            // The owner repeats itself on every pass, and handles go stale.
+            // Any other event changes nothing. The owner repeats its facts on
+            // every pass, and an old handle may be used long after its adoption
+            // ended.
             (state, _) => (state, Step::Nothing),
         }
     }

@@ -1,8 +1,13 @@
 //! The owner's side: intent and facts go in, and proofs and inventory come out.
 //!
-//! Start at `lifecycle`. `intent`, `facts` and `offers` feed it events, `state`
-//! applies them, `scans` decides when there is a proof, and `status` is the view.
-//! All of those run under the one lock in `shared`. The rest are public handles.
+//! An *adoption* is one stay of one disk on the sled. A *drain* is the wait for
+//! a disk or a dataset to lose its users and then pass the audit. Each drain is
+//! behind one public `Release` or `Withdrawal`.
+//!
+//! Start at `lifecycle`, which has every change of an adoption's state. `wanted`,
+//! `facts` and `offers` turn the owner's calls into events, `state` applies them,
+//! `scans` decides when there is a proof, and `status` builds the inventory. All
+//! of those run under the one lock in `shared`. The rest are public handles.
 
 mod adoption;
 mod claims;
@@ -31,6 +36,7 @@ mod state;
 mod status;
 mod stuck;
 mod table;
+mod wanted;
 mod watch;
 mod withdrawal;
 

@@ -17,17 +17,17 @@ const FASTEST_SLOW_LOG: Duration = Duration::from_millis(1);
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Standard {
     Passed,
-    /// It may have failed to finish, but it named no holder.
+    /// The scan may have failed to finish, but it named no holder.
     NoHolderNamed,
 }
 
 /// Why a wait has no proof.
 pub(super) enum NoProof {
-    /// Something still delays it.
+    /// A holder or another blocker still delays the proof.
     Blocked,
     /// Only the scan that the wait asked for is outstanding.
     Scanning,
-    /// The wait is over.
+    /// No proof will ever be given.
     Failed(ReleaseError),
 }
 
@@ -51,7 +51,7 @@ impl State {
             && importing.any(|a| a.spec().pool() == target.pool)
     }
 
-    /// Whether the last word on the pool is that it was exported.
+    /// Whether the pool's latest adoption is exported.
     pub(super) fn is_exported(&self, target: &Target) -> bool {
         let mut adoptions = self.adoptions.values();
         let latest = adoptions.rfind(|a| a.spec().pool() == target.pool);

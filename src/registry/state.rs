@@ -32,12 +32,15 @@ pub(super) struct State {
     pub(super) stuck_after: Duration,
     pub(super) intent: Option<Intent>,
     pub(super) recovered: bool,
-    /// Oldest first. Of those that overlap and are not over, only the first can
-    /// have holders.
+    /// Every adoption by its number, so oldest first. Two adoptions *overlap*
+    /// if they share an id, pool or hardware. Of those that overlap and are not
+    /// over, only the first can have holders.
     pub(super) adoptions: BTreeMap<u64, Adoption>,
-    /// An index of the open gates, each with a number for this opening.
+    /// The managed disks. Each has a number that changes whenever it becomes
+    /// managed anew, so that a watcher can tell that it left and came back.
     pub(super) managed: BTreeMap<DiskId, (Arc<Disk>, u64)>,
-    /// The limit on `exported_through` that forgotten adoptions have left.
+    /// The most that `exported_through` may be, given the adoptions that were
+    /// dropped from the history before they were exported.
     pub(super) export_limit: Option<Generation>,
     pub(super) is_timing_drains: bool,
     /// Whether the change under way could matter to every drain. Most concern
@@ -82,8 +85,9 @@ impl State {
         self.adoptions.values().filter(|other| other.spec().overlaps(spec))
     }
 
-    /// The adoptions that must be over before this one can be managed or give
-    /// a proof: those ahead of it or, once it is over itself, any.
+    /// The adoptions that must be over before this one can be managed or give a
+    /// proof. Usually those are the earlier ones that overlap it. Once this one
+    /// is over itself, a later one could be using its pool, so those count too.
     pub(super) fn predecessors(
         &self,
         adoption: &Adoption,
@@ -93,7 +97,8 @@ impl State {
         others.filter(|o| !o.is_over() && o.spec().overlaps(adoption.spec()))
     }
 
-    /// The adoption that answers for a pool. An exported pool has none.
+    /// The adoption that a pool's holders are counted under. An exported pool
+    /// has none.
     pub(super) fn neighbour(&self, pool: PoolName) -> Option<Arc<Disk>> {
         let has_pool = |adoption: &&Adoption| adoption.spec().pool() == pool;
         let first = self.unfinished().find(has_pool);
@@ -227,8 +232,9 @@ impl State {
         }
     }
 
-    /// Takes every step that nothing prevents. Oldest first, so an adoption
-    /// that waits for another follows it in one pass.
+    /// Starts the scans that are due, and manages the disks that may be
+    /// managed. It visits the oldest adoption first, so that one which waits
+    /// for another follows it in the same pass.
     pub(super) fn settle(&mut self) {
         for number in Vec::from_iter(self.unfinished().map(|a| a.number)) {
             let Adoption { disk, drains, .. } = &self.adoptions[&number];
@@ -262,7 +268,7 @@ impl State {
         self.effects.push(Effect::WakeHolders(disk.gate.clone()));
     }
 
-    /// Opens its gate, if it may be managed.
+    /// Opens the adoption's gate if it may be managed, and says whether it did.
     fn try_open_gate(&self, adoption: &Adoption) -> bool {
         let spec = adoption.spec();
         matches!(

@@ -12,10 +12,10 @@ use super::{
 use crate::audit::Findings;
 use crate::names::{DiskId, DiskRef, DiskSpec, ErrorKind};
 
-/// The record that speaks for an id.
+/// What inventory shows for an id, which may have had several adoptions.
 enum Current<'a> {
     Adoption(&'a Adoption),
-    /// Wanted, and nothing more.
+    /// The disk is wanted, and has no adoption for this intent yet.
     Wanted(&'a DiskSpec),
 }
 
@@ -33,7 +33,7 @@ impl State {
         }
     }
 
-    /// Those wanted, and then those adopted, newest first.
+    /// The wanted disks, and then the adopted ones, newest first.
     fn known_disks(&self) -> impl Iterator<Item = &DiskSpec> {
         let wanted =
             self.intent.iter().flat_map(|intent| intent.disks.values());
