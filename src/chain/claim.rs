@@ -218,7 +218,9 @@ impl Claim {
     }
 
     /// Has [`next_request`](crate::Consumer::next_request) give this claim again
-    /// after `delay`, if it is still asked for. Call it when a halt has failed.
+    /// after `delay`, if it is still asked for. Call it when a halt has failed,
+    /// or when you have passed the request on to the zone's own task. Then drop
+    /// this handle, which would hold the disk.
     pub fn ask_again_after(&self, delay: Duration) {
         let record = self.handle.downgrade();
         timer::after(delay, move || {

@@ -140,7 +140,9 @@ impl Leases {
     }
 
     /// Adds a lease from elsewhere, such as one [lent](Lease::lend) on a disk
-    /// that is releasing. If its disk is held already, it is dropped.
+    /// that is releasing. If its disk is held already, it is dropped. A lease
+    /// that is asked for counts for
+    /// [`release_requested`](Self::release_requested) at once.
     pub fn add(&self, lease: Lease) -> ManagedDisk<'_> {
         let (id, mut link) = (lease.disk_id(), &self.first);
         let mut new = Some(Box::new(Node { lease, next: Link::new() }));
