@@ -18,6 +18,7 @@ pub fn run(f: &'static Fixture) {
     stream(f, "64 MiB", 64 * KIB, 1);
     write(f, f.bytes.len(), 4 * KIB, 1);
     write(f, f.bytes.len(), 64 * KIB, 1);
+    stage(f, 4 * KIB);
     list(f, "5,000 files", 1);
     open_and_read(f, "4 KiB", 200);
     read(f, "4 KiB", 1000);
@@ -83,6 +84,28 @@ pub fn write(
                     piece,
                 )
                 .await?
+            }),
+        ],
+    )
+}
+
+/// As `write`, into a staged file. No contender syncs or publishes its file.
+fn stage(f: &'static Fixture, piece: usize) -> Ratios {
+    let bytes = &f.bytes[..];
+    let create = || File::create(f.real(&f.new_name()));
+    row_with_reset(
+        &format!("stage {} B in {piece} B pieces", bytes.len()),
+        1,
+        &|| f.clear_output(),
+        &[
+            task!("leased", {
+                fill(f.leased(&f.new_name()).stage().await?, bytes, piece)
+                    .await?
+            }),
+            task!("tokio", fill(create().await?, bytes, piece).await?),
+            task!("by hand", {
+                let file = BufWriter::with_capacity(BUFFER, create().await?);
+                fill(file, bytes, piece).await?
             }),
         ],
     )

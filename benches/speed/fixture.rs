@@ -93,6 +93,8 @@ impl Fixture {
     }
 
     pub fn clear_output(&self) {
+        // This waits for dropped files to close, so no contender pays for that.
+        self.leased("out").blocking().try_exists().unwrap();
         for out in self.dirs.iter().map(|dir| dir.real.join("out")) {
             if out.exists() {
                 std::fs::remove_dir_all(&out).unwrap();

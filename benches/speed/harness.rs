@@ -3,7 +3,6 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use rustix::time::{ClockId, clock_gettime};
 use tokio::runtime::Runtime;
 
 const ROUNDS: usize = 15;
@@ -103,6 +102,13 @@ pub fn median(mut samples: Vec<Duration>) -> Duration {
     samples[samples.len() / 2]
 }
 
+/// The benchmarks run only on Linux. Elsewhere they need only compile.
 fn cpu_time() -> Duration {
-    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap()
+    cfg_select! {
+        target_os = "linux" => {
+            use rustix::time::{ClockId, clock_gettime};
+            clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap()
+        }
+        _ => Duration::ZERO,
+    }
 }

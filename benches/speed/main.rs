@@ -14,6 +14,11 @@ mod registry;
 mod sled;
 
 fn main() {
+    if !cfg!(target_os = "linux") {
+        return eprintln!(
+            "skipped: the benchmarks mount ext4, so they need Linux"
+        );
+    }
     let scratch = sled::enter_namespace();
     // First, before freed memory can hide what an allocation costs.
     memory::run();

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use disk_lease::DatasetName;
 use disk_lease::testing::TestSled;
+use futures::StreamExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::fixture::{KIB, MIB};
@@ -41,12 +42,21 @@ async fn measure() -> std::io::Result<()> {
         Ok(file)
     })
     .await?;
-    let _writers = each("a file being written", 100, async || {
+    let _writers = each("a temporary file being written", 100, async || {
         let mut file = debug.root().tempfile().await?;
         for _ in 0..1000 {
             file.write_all(&piece).await?;
         }
         Ok(file)
+    })
+    .await?;
+    let _streams = each("a stream being read", 100, async || {
+        let (_, mut stream) = path.read_range(|len| 0..len).await?;
+        for _ in 0..10 {
+            stream.next().await.transpose()?;
+        }
+        sled.registry().flush().await;
+        Ok(stream)
     })
     .await?;
     tokio::time::sleep(Duration::from_secs(2)).await;

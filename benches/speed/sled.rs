@@ -102,7 +102,7 @@ impl Place {
     }
 
     pub fn sync(&self) {
-        rustix::fs::syncfs(fs::File::open(&self.real).unwrap()).unwrap();
+        run(&["sync", "--file-system", self.real.as_str()]);
     }
 }
 

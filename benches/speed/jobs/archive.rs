@@ -2,6 +2,7 @@
 
 use std::io;
 
+use futures::future::try_join_all;
 use tokio::fs::{self, File};
 use tokio::task::spawn_blocking;
 
@@ -10,6 +11,7 @@ use crate::harness::{Ratios, is_selected, row_with_reset};
 use crate::sled::MountedSled;
 
 const LOGS: usize = 2000;
+const CLOSURES: usize = 8;
 
 pub fn run(sled: &'static MountedSled, mean_len: usize) -> Ratios {
     let name = format!("job: archive {LOGS} logs of about {mean_len} B");
@@ -24,33 +26,44 @@ pub fn run(sled: &'static MountedSled, mean_len: usize) -> Ratios {
         1,
         &|| _ = fill(),
         &[
-            task!("leased", assert_eq!(leased(sled).await?, total)),
+            task!("leased", assert_eq!(leased(sled, CLOSURES).await?, total)),
             task!("today", assert_eq!(today(sled).await?, total)),
             task!("expert", assert_eq!(expert(sled).await?, total)),
+            task!("leased, in one closure", {
+                assert_eq!(leased(sled, 1).await?, total)
+            }),
         ],
     )
 }
 
-/// A long run of small steps belongs in one closure.
-async fn leased(sled: &'static MountedSled) -> io::Result<u64> {
-    let source = sled.consumer.lease(sled.logs.location.disk())?;
-    let destination = sled.consumer.lease(sled.archive.location.disk())?;
-    let archive = destination.disk().path(&sled.archive.location)?;
-    let task = archive.spawn_blocking(move |archive| {
-        let mut total = 0;
-        for log in
-            source.disk().blocking().path(&sled.logs.location)?.read_dir()?
-        {
-            let log = log?;
-            let to = archive.join(log.file_name())?;
-            total += log.path().copy(&to)?;
-            to.open()?.sync_all()?;
-            archive.sync_dir()?;
-            log.path().remove_file()?;
-        }
-        Ok(total)
-    });
-    task.await?
+/// A long run of small steps belongs in a closure. With several closures, one
+/// copies while the others wait for their syncs.
+async fn leased(
+    sled: &'static MountedSled,
+    closures: usize,
+) -> io::Result<u64> {
+    let disks = sled.consumer.leases();
+    let logs = disks.path(&sled.logs.location)?.read_dir().await?;
+    let logs = logs.map(|log| Ok(log?.path().location()));
+    let logs = logs.collect::<io::Result<Vec<_>>>()?;
+    let mut tasks = Vec::new();
+    for share in logs.chunks(logs.len().div_ceil(closures)).map(Vec::from) {
+        let source = sled.consumer.lease(sled.logs.location.disk())?;
+        let archive = disks.path(&sled.archive.location)?;
+        tasks.push(archive.spawn_blocking(move |archive| {
+            let mut total = 0;
+            for log in share {
+                let log = source.disk().blocking().path(&log)?;
+                let to = archive.join(log.file_name().unwrap())?;
+                total += log.copy(&to)?;
+                to.open()?.sync_all()?;
+                archive.sync_dir()?;
+                log.remove_file()?;
+            }
+            io::Result::Ok(total)
+        }));
+    }
+    try_join_all(tasks).await?.into_iter().sum()
 }
 
 async fn today(sled: &MountedSled) -> io::Result<u64> {

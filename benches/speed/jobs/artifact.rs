@@ -3,14 +3,16 @@
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 
+use bytes::Bytes;
 use disk_lease::DatasetName;
-use futures::future::try_join_all;
+use futures::channel::mpsc::channel;
+use futures::future::{join3, try_join_all};
+use futures::{SinkExt, StreamExt, TryStreamExt};
 use sha2::{Digest, Sha256};
-use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 use tokio::task::{JoinSet, spawn_blocking};
 
-use super::{BODY_PIECE, TEXT, hash};
+use super::{BODY_PIECE, TEXT, body, hash};
 use crate::calls::BUFFER;
 use crate::harness::{Ratios, is_selected, row_with_reset};
 use crate::sled::{MountedSled, Place};
@@ -34,17 +36,35 @@ pub fn run(sled: &'static MountedSled, len: usize, times: u32) -> Ratios {
     )
 }
 
-async fn leased(sled: &MountedSled, bytes: &[u8], sum: Sum) -> io::Result<()> {
-    let (disks, mut hasher) = (sled.consumer.leases(), Sha256::new());
-    let updates = disks.datasets(DatasetName::UPDATE).into_iter();
-    let staged = updates.map(async |to| to.join("artifact")?.stage().await);
-    let mut files = try_join_all(staged).await?;
-    for piece in bytes.chunks(BODY_PIECE) {
-        hasher.update(piece);
-        for file in &mut files {
-            file.write_all(piece).await?;
+/// Each piece goes through a channel to each disk, and through a third to be
+/// hashed while the disks write.
+async fn leased(
+    sled: &MountedSled,
+    bytes: &'static [u8],
+    sum: Sum,
+) -> io::Result<()> {
+    let disks = sled.consumer.leases();
+    let (mut senders, mut copies): (Vec<_>, Vec<_>) =
+        (0..3).map(|_| channel::<Bytes>(BUFFER / BODY_PIECE)).unzip();
+    let receive = async move {
+        let mut body = body(bytes);
+        while let Some(piece) = body.try_next().await? {
+            for sender in &mut senders {
+                sender.feed(piece.clone()).await.map_err(io::Error::other)?;
+            }
         }
-    }
+        io::Result::Ok(())
+    };
+    let hash = copies
+        .remove(0)
+        .fold(Sha256::new(), async |hasher, piece| hasher.chain_update(piece));
+    let updates = disks.datasets(DatasetName::UPDATE).into_iter();
+    let stage = updates.zip(copies).map(async |(dataset, copy)| {
+        dataset.join("artifact")?.stage_stream(copy.map(Ok)).await?
+    });
+    let (received, files, hasher): (_, io::Result<Vec<_>>, _) =
+        join3(receive, try_join_all(stage), hash).await;
+    let files = received.and(files)?;
     assert_eq!((files.len(), Sum::from(hasher.finalize())), (2, sum));
     try_join_all(files.into_iter().map(|file| file.commit())).await?;
     Ok(())

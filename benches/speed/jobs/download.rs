@@ -37,21 +37,14 @@ pub fn run(sled: &'static MountedSled, len: u64, times: u32) -> Ratios {
                 "leased, as a reader",
                 assert_eq!(as_a_reader(&sled.consumer, file, len).await?, len)
             ),
-            task!("leased, in one closure", {
-                assert_eq!(
-                    in_one_closure(&sled.consumer, file, len).await?,
-                    len
-                )
-            }),
         ],
     )
 }
 
 async fn leased(consumer: &Consumer, at: &Place, len: u64) -> io::Result<u64> {
     let disks = consumer.leases();
-    let file = disks.path(&at.location)?.open().await?.into_owned()?;
-    let len = len.min(file.metadata().await?.len());
-    serve_stream(file.into_stream(START..START + len)).await
+    let range = move |size: u64| START..START + len.min(size);
+    serve_stream(disks.path(&at.location)?.read_range(range).await?.1).await
 }
 
 /// Today's code with only the file's type changed.
@@ -80,23 +73,6 @@ async fn expert(at: &'static Place, len: u64) -> io::Result<u64> {
         Ok(file.take(len))
     })
     .await
-}
-
-/// The expert's method on this library, to tell its cost from the method's.
-async fn in_one_closure(
-    consumer: &Consumer,
-    at: &Place,
-    len: u64,
-) -> io::Result<u64> {
-    let (disks, (sender, body)) = (consumer.leases(), mpsc::channel(2));
-    let reader = disks.path(&at.location)?.spawn_blocking(move |path| {
-        let mut file = path.open()?;
-        let len = len.min(file.metadata()?.len());
-        file.seek(SeekFrom::Start(START))?;
-        send(file.take(len), sender)
-    });
-    let sent = receive(body).await;
-    reader.await?.map(|()| sent)
 }
 
 /// Gives the number of bytes that a client would get.

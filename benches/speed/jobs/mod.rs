@@ -1,4 +1,4 @@
-//! Consumers' whole jobs, each written three ways: on this library's plain API,
+//! Consumers' whole jobs, each written three ways: on this library,
 //! in the manner of sled-agent today, and by hand for speed with no leases.
 //!
 //! All three do the same syncs, and their results are checked.
@@ -9,9 +9,11 @@ mod download;
 mod upload;
 mod zip_logs;
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::sync::LazyLock;
 
+use bytes::Bytes;
+use futures::{Stream, stream};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use sha2::{Digest, Sha256};
@@ -21,6 +23,10 @@ use crate::sled::{MountedSled, Place};
 
 /// What an HTTP server hands over at a time.
 const BODY_PIECE: usize = 16 * KIB;
+
+/// The position of the 30 MB range among the jobs. Today's code is so slow at it
+/// that it would carry a mean.
+const LONG_RANGE: usize = 3;
 
 /// Lines such as a service logs.
 static TEXT: LazyLock<Vec<u8>> = LazyLock::new(|| {
@@ -53,11 +59,29 @@ pub fn run(sled: &'static MountedSled) {
         return;
     };
     for (index, label) in ["today", "expert"].into_iter().enumerate() {
-        let product: f64 = ratios.iter().map(|ratios| ratios[index]).product();
-        let mean = product.powf(1.0 / ratios.len() as f64);
-        println!("jobs, geometric mean against {label}: {mean:.2}x");
+        let mut ratios: Vec<_> = ratios.iter().map(|job| job[index]).collect();
+        let mean = geometric_mean(&ratios);
+        let without_range = [&ratios[..LONG_RANGE], &ratios[LONG_RANGE + 1..]];
+        let mean_of_nine = geometric_mean(&without_range.concat());
+        ratios.sort_by(f64::total_cmp);
+        let (lowest, highest) = (ratios[0], ratios[ratios.len() - 1]);
+        let median = ratios[4].midpoint(ratios[5]);
+        println!(
+            "jobs against {label}: median {median:.2}x, lowest {lowest:.2}x, \
+             highest {highest:.2}x, geometric mean {mean:.2}x \
+             ({mean_of_nine:.2}x without the long range)"
+        );
     }
     println!();
+}
+
+fn geometric_mean(ratios: &[f64]) -> f64 {
+    ratios.iter().product::<f64>().powf(1.0 / ratios.len() as f64)
+}
+
+/// A request's body, as an HTTP server hands it over.
+fn body(bytes: &'static [u8]) -> impl Stream<Item = io::Result<Bytes>> {
+    stream::iter(bytes.chunks(BODY_PIECE).map(|p| Ok(Bytes::from_static(p))))
 }
 
 fn hash(bytes: &[u8]) -> [u8; 32] {

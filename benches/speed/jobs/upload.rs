@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, BufReader, BufWriter, Seek, SeekFrom, Write};
 
 use disk_lease::Consumer;
+use futures::TryStreamExt;
 use sha2::{Digest, Sha256};
 use tokio::fs::{self, File};
 use tokio::io::{
@@ -11,7 +12,7 @@ use tokio::io::{
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
-use super::{BODY_PIECE, TEXT, hash};
+use super::{BODY_PIECE, TEXT, body, hash};
 use crate::calls::BUFFER;
 use crate::fixture::KIB;
 use crate::harness::{Ratios, is_selected, row_with_reset};
@@ -39,27 +40,31 @@ pub fn run(sled: &'static MountedSled, len: usize, times: u32) -> Ratios {
     )
 }
 
-/// Each chunk is a request of its own, and so takes a lease of its own.
+/// Each chunk is a request of its own, and so takes a lease of its own. The
+/// file is synced while it is hashed.
 async fn leased(
     consumer: &Consumer,
     dir: &Place,
-    bytes: &[u8],
+    bytes: &'static [u8],
 ) -> io::Result<[u8; 32]> {
     let partial = dir.location.join("bundle.zip.tmp")?;
-    consumer.leases().path(&partial)?.create().await?;
+    consumer.leases().path(&partial)?.write("").await?;
     for (offset, chunk) in chunks(bytes) {
         let disks = consumer.leases();
-        let file = disks.path(&partial)?.open_read_write().await?;
-        receive(file, offset, chunk).await?;
+        disks.path(&partial)?.write_stream(offset, body(chunk)).await??;
     }
     let disks = consumer.leases();
     let (dir, partial) = (disks.path(&dir.location)?, disks.path(&partial)?);
-    let mut file = partial.open().await?;
-    let sum = hash_file(&mut file).await?;
+    let synced = partial.spawn_blocking(|file| file.open()?.sync_all());
+    let (_, mut content) = partial.read_range(|len| 0..len).await?;
+    let mut hasher = Sha256::new();
+    while let Some(piece) = content.try_next().await? {
+        hasher.update(piece);
+    }
+    synced.await??;
     partial.rename(&dir.join("bundle.zip")?).await?;
-    file.sync_all().await?;
     dir.sync_dir().await?;
-    Ok(sum)
+    Ok(hasher.finalize().into())
 }
 
 async fn today(dir: &Place, bytes: &[u8]) -> io::Result<[u8; 32]> {

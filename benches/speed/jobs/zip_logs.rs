@@ -37,12 +37,14 @@ async fn leased(sled: &'static MountedSled) -> io::Result<u64> {
     let debug = debug.disk().path(&sled.archive.location)?;
     let zipped = debug.spawn_blocking(move |debug| {
         let logs = source.disk().blocking().path(&sled.logs.location)?;
-        let mut zip = ZipWriter::new(debug.tempfile()?);
+        let mut zip =
+            ZipWriter::new(BufWriter::with_capacity(BUFFER, debug.tempfile()?));
         for log in logs.read_dir()? {
             let log = log?;
-            add(&mut zip, log.file_name(), log.path().open()?)?;
+            let file = BufReader::with_capacity(BUFFER, log.path().open()?);
+            add(&mut zip, log.file_name(), file)?;
         }
-        let mut file = zip.finish()?;
+        let mut file = zip.finish()?.into_inner()?;
         let len = file.stream_position()?;
         io::Result::Ok(file.into_owned()?.into_async().into_stream(0..len))
     });
