@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use std::{fmt, io};
 
 use tokio::runtime::Handle;
-use tokio::task::{JoinError, JoinHandle};
+use tokio::task::JoinHandle;
 
 use super::Lease;
 use crate::io::Disk;
@@ -86,15 +86,10 @@ impl<T> Future for BlockingTask<T> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
         let task = self.0.as_mut().map_err(|refusal| refusal.clone())?;
-        Pin::new(task).poll(cx).map_err(resume_or_report)
-    }
-}
-
-/// Resumes a task's panic, or gives an error if its runtime dropped it.
-pub(super) fn resume_or_report(error: JoinError) -> Error {
-    match error.try_into_panic() {
-        Ok(panic) => resume_unwind(panic),
-        Err(dropped) => Fault::Io(dropped.into()).error("run a closure"),
+        Pin::new(task).poll(cx).map_err(|error| match error.try_into_panic() {
+            Ok(panic) => resume_unwind(panic),
+            Err(dropped) => Fault::Io(dropped.into()).error("run a closure"),
+        })
     }
 }
 

@@ -1,14 +1,15 @@
 //! Lending a real path to code that has not been ported.
 
+use std::ops::Deref;
+
 use camino::{Utf8Path, Utf8PathBuf};
 use rustix::io::Errno;
 
-use super::blocking_task::resume_or_report;
 use super::{Async, Blocking, BlockingTask, LeasedPath, Mode, Op};
 use crate::count::{Hold, Origin, Use, Voucher};
 use crate::io::{Access, Order, entries};
-use crate::names::{ErrorKind, Result};
-use crate::tasks::GivesSendFuture;
+use crate::names::{ErrorKind, Fault, Result};
+use crate::tasks::{GivesSendFuture, detach, guarding};
 
 const PATH_MAX: usize =
     if cfg!(all(target_os = "linux", not(disk_lease_portable))) {
@@ -63,6 +64,7 @@ impl<'lease> LeasedPath<'lease> {
 
     /// Like [`with_real_path`](Self::with_real_path), for async code. It runs
     /// as a tokio task, so that cancellation cannot leave its I/O in flight.
+    /// If the runtime ends first, that I/O may run on, so the disk stays held.
     ///
     /// # Errors
     ///
@@ -76,8 +78,8 @@ impl<'lease> LeasedPath<'lease> {
     {
         let real = self.lend_real_path();
         Async::deliver(async move {
-            let task = tokio::spawn(real.await?.lend_async(work));
-            task.await.map_err(resume_or_report)
+            let RealPath { path, holds } = real.await?;
+            lend_to_task(holds, path, work).await
         })
     }
 
@@ -115,12 +117,13 @@ impl<'lease> LeasedPath<'lease> {
             lending.push(path.lend_real_path());
         }
         Async::deliver(async move {
-            let mut reals = Vec::new();
+            let (mut paths, mut holds) = (Vec::new(), Vec::new());
             for real in lending {
-                reals.push(real.await?);
+                let real = real.await?;
+                paths.push(real.path);
+                holds.extend(real.holds);
             }
-            let task = tokio::spawn(RealPath::lend_all(reals, work));
-            task.await.map_err(resume_or_report)
+            lend_to_task(holds, paths, work).await
         })
     }
 }
@@ -140,27 +143,26 @@ impl LeasedPath<'_, Blocking> {
     }
 }
 
-/// These take `self`, so that the holds last until `work` ends. A closure that
-/// named only the path would capture only that.
 impl RealPath {
+    /// This takes `self`, so that the holds last until `work` ends. A closure
+    /// that named only the path would capture only that.
     fn lend<T>(self, work: impl FnOnce(&Utf8Path) -> T) -> T {
         work(&self.path)
     }
+}
 
-    async fn lend_async<T>(
-        self,
-        work: impl for<'p> GivesSendFuture<&'p Utf8Path, T>,
-    ) -> T {
-        work(&self.path).await
-    }
-
-    async fn lend_all<T>(
-        all: Vec<Self>,
-        work: impl for<'p> GivesSendFuture<&'p [Utf8PathBuf], T>,
-    ) -> T {
-        let paths: Vec<_> = all.iter().map(|real| real.path.clone()).collect();
-        work(&paths).await
-    }
+/// Runs `work` on the real path or paths to its end, and only then drops `holds`.
+async fn lend_to_task<
+    P: Deref<Target: Sync> + Send + 'static,
+    T: Send + 'static,
+>(
+    holds: Vec<Hold>,
+    real: P,
+    work: impl for<'p> GivesSendFuture<&'p P::Target, T> + 'static,
+) -> Result<T> {
+    let lent = async move { work(&*real).await };
+    let ended = detach(async { guarding(holds, lent).await.1 }).await;
+    ended.map_err(|dropped| Fault::Io(dropped.into()).error("lend a real path"))
 }
 
 impl<'lease, M: Mode> LeasedPath<'lease, M> {

@@ -10,7 +10,7 @@ use futures_core::Stream;
 
 use super::{Async, FileAccess, Lease, LeasedPath, Mode, Op, OwnedFile};
 use crate::io::content::{RangeStart, start_range};
-use crate::io::{Access, CHUNK, Chunks, FileHandle, Order, Runner, Use};
+use crate::io::{Access, CHUNK, Chunks, FileHandle, Order, Role, Runner, Use};
 use crate::names::{Error, Fault, Location, Metadata, ReleaseRequest, Result};
 
 /// Enough that the disk's thread has work while the caller is being woken.
@@ -74,9 +74,10 @@ impl<'lease> LeasedPath<'lease> {
             let order = Order::new(&location, Use::Reads);
             let start =
                 Access::new(disk, lease.id, "read", location.clone(), None)?
-                    .start(Runner::Pool, order, |at| start_range(at, choose));
-            let RangeStart { metadata, range, first_chunk, rest } =
-                start.await?;
+                    .start(Runner::Pool, order, |at| {
+                        start_range(at, Role::Plain, choose)
+                    });
+            let RangeStart { stat, range, first_chunk, rest } = start.await?;
             let stream = FileStream {
                 chunks: Chunks::starting_at(
                     range.start + first_chunk.len() as u64,
@@ -87,7 +88,7 @@ impl<'lease> LeasedPath<'lease> {
                 location,
                 lease,
             };
-            Ok((metadata, stream))
+            Ok((stat.metadata, stream))
         })
     }
 }
@@ -172,7 +173,7 @@ impl Stream for FileStream {
             // Nothing follows an error.
             Err(_) => self.chunks = Chunks::starting_at(self.end),
         }
-        Poll::Ready(Some(chunk.map(Bytes::from).map_err(Error::heard)))
+        Poll::Ready(Some(chunk.map(Bytes::from).map_err(Error::received)))
     }
 }
 

@@ -60,6 +60,10 @@ impl<'lease> LeasedPath<'lease> {
     /// [`write_stream`](Self::write_stream) would. The caller can check what it
     /// received before it commits.
     ///
+    /// To write one body to several disks, feed a bounded channel for each. A
+    /// channel ends in the same way whether its sender finished or failed, so
+    /// join the code that feeds them, and commit only if that succeeded.
+    ///
     /// ```
     /// # use disk_lease::{DatasetName, testing::TestSled};
     /// use futures::TryStreamExt;

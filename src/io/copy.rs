@@ -6,14 +6,12 @@
 
 use std::future::poll_fn;
 use std::io::{self, BufWriter, Read, Write};
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
 
 use tokio::sync::{Semaphore, oneshot};
 
-use super::content::{Opened, open_copy, open_to_read};
-use super::file::{Role, read_chunk};
+use super::content::{RangeStart, open_copy, open_to_read, start_range};
+use super::file::Role;
 use super::sched::{Reservation, Scheduler};
 use super::{
     Access, CHUNK, Chunks, FileHandle, FileJob, Job, OpenFile, Order, Runner,
@@ -21,6 +19,7 @@ use super::{
 };
 use crate::mounts::stat::Stat;
 use crate::names::{Error, ErrorKind, Fault, Result};
+use crate::tasks::run_until;
 use crate::threads::spawn_detached;
 
 /// How often a copy on one disk looks to see whether it should stop.
@@ -48,7 +47,7 @@ pub(crate) async fn copy(
         Runner::Pool => past_cancellation(from, to, unfinished.clone()).await,
     };
     // The caller is about to learn how the copy ended.
-    unfinished.heard();
+    unfinished.received();
     copied
 }
 
@@ -124,38 +123,24 @@ async fn past_cancellation(
     ];
     let _on_cancel = OnCancel { ends, copy: Some(sender) };
     let [source_wanted, destination_wanted] = [&from, &to].map(|at| {
-        let (gate, place) = (at.disk.gate.clone(), at.location.clone());
-        async move {
-            gate.requested(None, Some(&place.enclosing_dataset())).await;
-            Err(ErrorKind::Releasing
-                .error_at("finish a cancelled copy at", &place))
-        }
+        let (gate, dataset) =
+            (at.disk.gate.clone(), at.location.enclosing_dataset());
+        async move { gate.requested(None, Some(&dataset)).await }
     });
     let (reply, result) = Job::awaiting_reply(&to.disk.log);
     spawn_detached(async move {
-        let mut reservations = None;
+        let (place, mut reservations) = (to.location.clone(), None);
         let cut_short = async {
             reservations = Some((&mut cancelled).await);
-            first_of(source_wanted, destination_wanted).await
+            _ = run_until(source_wanted, destination_wanted).await;
+            ErrorKind::Releasing.error_at("finish a cancelled copy to", &place)
         };
         let steps = in_steps(from, to, Runner::Pool, unfinished);
-        let copied = first_of(steps, cut_short).await;
+        let copied = run_until(cut_short, steps).await.flatten();
         drop((cancelled, slot));
         reply.send(copied);
     });
     result.await
-}
-
-async fn first_of<T>(
-    one: impl Future<Output = T>,
-    other: impl Future<Output = T>,
-) -> T {
-    let (mut one, mut other) = (pin!(one), pin!(other));
-    poll_fn(|cx| match one.as_mut().poll(cx) {
-        Poll::Pending => other.as_mut().poll(cx),
-        ready => ready,
-    })
-    .await
 }
 
 async fn in_steps(
@@ -168,8 +153,9 @@ async fn in_steps(
     let order = Order::new(&to.location, Use::Destroys);
     let destination_clear = to.disk.wait_for(runner, order.clone());
     let source_order = source_order(&from);
-    let (head, stat, source) =
-        from.start(runner, source_order, read_head).await?;
+    let read = |from: &Access| start_range(from, Role::Copied, |len| 0..len);
+    let RangeStart { stat, first_chunk: head, rest: source, .. } =
+        from.start(runner, source_order, read).await?;
     // The source never goes to the destination's threads, where a hung disk
     // would keep it open.
     let source = source.map(|source| source.run_by(runner));
@@ -181,21 +167,8 @@ async fn in_steps(
     let destination = to.start(runner, order.without_waiting(), write).await?;
     let Some((from, to)) = source.zip(destination) else { return Ok(len) };
     let copied = copy_rest(from, to.run_by(runner), runner, len).await?;
-    unfinished.heard();
+    unfinished.received();
     Ok(copied)
-}
-
-/// Gives the start of the source, and the open file if there is more.
-fn read_head(
-    from: &Access,
-) -> Result<(Vec<u8>, Stat, Option<FileHandle>), Fault> {
-    let Opened { file, stat, .. } = open_to_read(from)?;
-    // Asking for one byte more than the length shows that the file ends there.
-    let len = stat.metadata.len();
-    let head = read_chunk(&file, 0, len.min(CHUNK) + 1)?;
-    let source = (head.len() as u64 != len || len > CHUNK)
-        .then(|| FileHandle::new(from, (file, stat), Role::Copied, None));
-    Ok((head, stat, source.transpose()?))
 }
 
 /// If there is more to come, this records the file as `unfinished`, and gives
@@ -231,7 +204,7 @@ async fn copy_rest(
             break;
         }
         // Queued before the last has ended, so the thread goes straight on.
-        let write = move |file: &OpenFile| file.write(offset, &chunk);
+        let write = move |file: &OpenFile| file.write(offset, &[chunk]);
         std::mem::replace(&mut writing, to.start(FileJob::Change, write))
             .await?;
     }

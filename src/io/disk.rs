@@ -44,16 +44,17 @@ impl Disk {
         neighbours: Neighbours,
     ) -> Self {
         let (id, pool) = (spec.id().to_string(), spec.pool().to_string());
+        let log = log.new(o!("disk" => id, "pool" => pool));
         Self {
             spec,
             gate: Arc::new(gate),
-            log: log.new(o!("disk" => id, "pool" => pool)),
+            log: log.clone(),
             mounts,
             neighbours,
             closure_slots: Arc::new(Semaphore::new(MAX_CLOSURES)),
             copy_slots: Mutex::default(),
-            scheduler: Scheduler::new(),
-            inodes: Inodes::default(),
+            scheduler: Scheduler::new(log),
+            inodes: Inodes::new(),
             shortcuts: Shortcuts::default(),
             temporary_names: Arc::default(),
         }
@@ -72,7 +73,7 @@ impl Disk {
     pub(crate) fn wait_for(&self, runner: Runner, order: Order) -> Job<()> {
         match self.scheduler.is_idle() {
             true => Job::done(Ok(())),
-            false => Job::start(self, runner, order, || Ok(())),
+            false => Job::start(&self.scheduler, runner, order, || Ok(())),
         }
     }
 

@@ -231,12 +231,15 @@ impl Fault {
         action: Cow<'static, str>,
         location: Option<Location>,
     ) -> Error {
-        let is_heard = AtomicBool::new(false);
+        let is_received = AtomicBool::new(false);
         match self {
             Self::Complete(error) => error,
-            fault => {
-                Error(Arc::new(Details { action, location, fault, is_heard }))
-            }
+            fault => Error(Arc::new(Details {
+                action,
+                location,
+                fault,
+                is_received,
+            })),
         }
     }
 
@@ -278,7 +281,7 @@ struct Details {
     location: Option<Location>,
     fault: Fault,
     /// Whether any caller has been given this error.
-    is_heard: AtomicBool,
+    is_received: AtomicBool,
 }
 
 impl Error {
@@ -329,16 +332,16 @@ impl Error {
     }
 
     /// Notes that this, and so its cause, is being returned to a caller.
-    pub(crate) fn heard(self) -> Self {
-        self.0.is_heard.store(true, Ordering::SeqCst);
+    pub(crate) fn received(self) -> Self {
+        self.0.is_received.store(true, Ordering::SeqCst);
         if let Fault::Nested(cause) = &self.0.fault {
-            cause.clone().heard();
+            cause.clone().received();
         }
         self
     }
 
-    pub(crate) fn was_heard(&self) -> bool {
-        self.0.is_heard.load(Ordering::SeqCst)
+    pub(crate) fn was_received(&self) -> bool {
+        self.0.is_received.load(Ordering::SeqCst)
     }
 
     /// The `Error` inside one that came through `Read`, `Write` or `?`.

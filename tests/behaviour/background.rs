@@ -175,7 +175,8 @@ async fn dropped_files_do_not_pile_up_behind_slow_work() -> TestResult {
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn copies_to_a_hung_disk_take_few_descriptors() -> TestResult {
-    let rig = Rig::new().await;
+    // The audit is on, since it needs descriptors too.
+    let rig = Rig::with(|_| {}).await;
     let (hung, healthy) = (rig.lease("test"), rig.lease_other());
     let source = path(&healthy, "source");
     source.write(pattern(1 << 20)).await?;

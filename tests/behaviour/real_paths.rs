@@ -299,3 +299,20 @@ async fn several_real_paths_hold_their_disks_past_cancellation() -> TestResult {
     assert_eq!(rig.real("to"), "archived");
     Ok(())
 }
+
+#[test]
+fn an_async_closure_that_its_runtime_drops_still_holds_the_disk() -> TestResult
+{
+    let runtime = tokio::runtime::Runtime::new()?;
+    let rig = runtime.block_on(Rig::new());
+    let lease = rig.lease("test");
+    let (started, has_started) = tokio::sync::oneshot::channel();
+    let lent = path(&lease, "file").with_real_path_async(async |_| {
+        started.send(()).unwrap();
+        std::future::pending::<()>().await;
+    });
+    runtime.block_on(futures::future::select(lent, has_started));
+    drop((lease, runtime));
+    assert_eq!(rig.holders().len(), 1);
+    Ok(())
+}

@@ -1,5 +1,7 @@
 //! Failures that nobody is left to hear.
 
+use disk_lease::Audit;
+use disk_lease::testing::TestSled;
 use futures::FutureExt;
 use slog::Level;
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
@@ -187,5 +189,47 @@ async fn a_failure_follows_its_file_and_spares_its_directory() -> TestResult {
     at("dir").rename(&at("moved")).await?;
     let refused = error(at("moved/file").rename(&at("published")).await);
     assert!(refused.to_string().contains("] old"), "{refused}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_log_drain_that_panics_hides_no_failure() -> TestResult {
+    /// As a fused drain does, once its own disk is full.
+    struct Panics;
+
+    impl slog::Drain for Panics {
+        type Ok = ();
+        type Err = slog::Never;
+
+        fn log(
+            &self,
+            record: &slog::Record,
+            _: &slog::OwnedKVList,
+        ) -> Result<(), slog::Never> {
+            match record.level() {
+                Level::Error => std::panic::resume_unwind(Box::new(())),
+                _ => Ok(()),
+            }
+        }
+    }
+
+    // The rig sees to it that a write at `NO_ROOM` raises no fatal signal.
+    let rig = Rig::new().await;
+    std::fs::write(rig.dir.join("control"), "")?;
+    let mut read_only = tokio::fs::File::open(rig.dir.join("control")).await?;
+    read_only.write_all(b"accepted").await?;
+    assert!(read_only.flush().await.is_err());
+
+    let log = slog::Logger::root(Panics, slog::o!());
+    let sled = TestSled::with_config(1, &log, |c| c.audit = Audit::Off).await;
+    let id = sled.disk_ids()[0];
+    let lease = sled.registry().consumer("test").lease(id)?;
+    let mut file = path(&lease, "file").create().await?;
+    file.seek(NO_ROOM).await?;
+    file.write_all(b"accepted").await?;
+    assert!(error(soon(file.flush()).await).raw_os_error().is_some());
+    drop(file);
+    lease.release();
+    drop(proof(&sled.expunge(id).await).await);
     Ok(())
 }

@@ -27,7 +27,7 @@ pub(crate) struct Batch {
 
 impl Batch {
     pub(crate) fn write_to(&self, file: &OpenFile) -> Result<()> {
-        file.write_pieces(self.offset, &self.pieces)
+        file.write(self.offset, &self.pieces)
     }
 }
 

@@ -115,7 +115,7 @@ impl FileHandle {
         self.send_gathered();
         let job = self.file.start(self.runner, how, work);
         if how == FileJob::Change {
-            self.file.inode.note_change();
+            self.file.note_change();
         }
         job
     }
@@ -169,7 +169,7 @@ impl FileHandle {
                 file.call("read", read).inspect(|&len| out.advance(len))
             }
         };
-        self.position += len.map_err(Error::heard)? as u64;
+        self.position += len.map_err(Error::received)? as u64;
         Poll::Ready(Ok(()))
     }
 
@@ -194,7 +194,7 @@ impl FileHandle {
                 ))
             }
         };
-        let len = len.map_err(Error::heard)?;
+        let len = len.map_err(Error::received)?;
         self.read_ahead = ReadAhead::default();
         self.position += len as u64;
         self.has_appended = self.file.role == Role::Appended;
@@ -203,11 +203,12 @@ impl FileHandle {
 
     fn write_here(&self, pieces: &[IoSlice<'_>]) -> Result<()> {
         self.block_until_clear(FileJob::Change);
-        if let [bytes] = pieces {
-            return self.file.write(self.position, bytes);
+        if pieces.len() == 1 {
+            return self.file.write(self.position, pieces);
         }
+        // A system call takes only so many pieces, and an append must be whole.
         let pieces: Vec<&[u8]> = pieces.iter().map(|piece| &**piece).collect();
-        self.file.write(self.position, &pieces.concat())
+        self.file.write(self.position, &[pieces.concat()])
     }
 
     pub(crate) fn poll_flush(
@@ -269,7 +270,7 @@ impl FileHandle {
     }
 
     fn check(&self, action: &'static str) -> Result<()> {
-        self.file.check(action).map_err(Error::heard)
+        self.file.check(action).map_err(Error::received)
     }
 
     fn send_gathered(&self) {
@@ -299,7 +300,7 @@ impl Drop for FileHandle {
                 self.block_until_clear(FileJob::Close);
                 self.file.close();
             }
-            _ => self.file.clone().close_later(),
+            _ => self.file.close_later(),
         }
     }
 }

@@ -12,5 +12,5 @@ pub(crate) use batches::Batches;
 pub(crate) use chunks::{CHUNK, Chunks};
 pub(crate) use handle::FileHandle;
 pub(super) use inodes::Inodes;
-pub(crate) use open_file::{FileJob, OpenFile};
-pub(super) use open_file::{Role, read_chunk, read_into};
+pub(crate) use open_file::{FileJob, OpenFile, Role};
+pub(super) use open_file::{read_chunk, read_into};

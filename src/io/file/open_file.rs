@@ -1,20 +1,18 @@
 //! An open file's descriptor, shared by its handle, its jobs and the fence.
 
 use std::fs::File;
-use std::io::{self, IoSlice, Write};
-use std::os::unix::fs::FileExt;
+use std::io::{self, IoSlice};
+use std::ops::Deref;
 use std::sync::{Arc, OnceLock, Weak};
 
-use bytes::Bytes;
 use rustix::buffer::spare_capacity;
-use rustix::io::{pread, pwritev, retry_on_intr};
+use rustix::io::{pread, pwritev, retry_on_intr, writev};
 use slog::error;
 
-use super::inodes::Inode;
 use crate::count::{Revoke, Ticket};
 use crate::io::staging::Staging;
 use crate::io::{Access, Disk, Job, Order, Runner, Use};
-use crate::mounts::stat::Stat;
+use crate::mounts::stat::{FileId, Stat};
 use crate::names::{Error, ErrorKind, Fault, Location, Result};
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -22,7 +20,7 @@ use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
 pub(crate) struct OpenFile {
     pub(super) disk: Arc<Disk>,
     pub(super) location: Location,
-    pub(super) inode: Arc<Inode>,
+    pub(super) id: FileId,
     pub(super) role: Role,
     /// Each call takes a share, so the lock is never held across one.
     descriptor: Mutex<Option<Arc<Descriptor>>>,
@@ -40,7 +38,7 @@ struct Descriptor {
 
 /// What a file was opened as.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::io) enum Role {
+pub(crate) enum Role {
     Plain,
     Appended,
     /// A staged or temporary file, which nobody else can see.
@@ -69,7 +67,7 @@ impl OpenFile {
         let open = Arc::new(Self {
             disk: at.disk.clone(),
             location: at.location.clone(),
-            inode: at.disk.inodes.get(stat.id),
+            id: stat.id,
             role,
             descriptor: Mutex::new(None),
             failure: OnceLock::new(),
@@ -86,8 +84,8 @@ impl OpenFile {
 
     pub(super) fn order(&self, how: FileJob) -> Order {
         let how = match how {
-            FileJob::Read => Use::ReadsFile(self.inode.id),
-            FileJob::Change => Use::ChangesFile(self.inode.id),
+            FileJob::Read => Use::ReadsFile(self.id),
+            FileJob::Change => Use::ChangesFile(self.id),
             FileJob::Close => Use::Closes,
             FileJob::Commit => Use::Destroys,
         };
@@ -104,7 +102,9 @@ impl OpenFile {
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Job<T> {
         let file = self.clone();
-        Job::start(&self.disk, runner, self.order(how), move || work(&file))
+        Job::start(&self.disk.scheduler, runner, self.order(how), move || {
+            work(&file)
+        })
     }
 
     /// Accepts `bytes`, which will now be written even after a drop or a fence.
@@ -120,19 +120,26 @@ impl OpenFile {
         if self.role != Role::Private {
             order = order.in_background();
         }
-        let job = Job::start(&self.disk, Runner::Pool, order, move || {
-            // Bytes that came after a gap would pass for a whole file.
-            if file.failure.get().is_none()
-                && let Err(error) = file.write_to(&descriptor, offset, &bytes)
-            {
-                error!(file.disk.log, "accepted bytes were not written";
+        let job =
+            Job::start(&self.disk.scheduler, Runner::Pool, order, move || {
+                // Bytes that came after a gap would pass for a whole file.
+                if file.failure.get().is_none()
+                    && let Err(error) =
+                        file.write_to(&descriptor, offset, &[&*bytes])
+                {
+                    error!(file.disk.log, "accepted bytes were not written";
                     "error" => error);
-            }
-            Ok(bytes)
-        });
+                }
+                Ok(bytes)
+            });
         // Only now, so that a reader who sees this version waits for the job.
-        self.inode.note_change();
+        self.note_change();
         Ok(job)
+    }
+
+    /// Has every reader of this file read afresh.
+    pub(super) fn note_change(&self) {
+        self.disk.inodes.note_change(self.id);
     }
 
     /// Refuses a file that has failed or been fenced. Does not block.
@@ -161,41 +168,47 @@ impl OpenFile {
     fn fail(&self, action: &'static str, error: io::Error) -> Error {
         let error = Fault::from(error).error_at(action, &self.location);
         if self.role != Role::Private {
-            self.disk.inodes.note_failure(self.inode.id, &error);
+            self.disk.inodes.note_failure(self.id, &error);
         }
         self.failure.get_or_init(|| error).clone()
     }
 
-    pub(in crate::io) fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        let written = self.write_to(&*self.descriptor("write")?, offset, bytes);
-        self.inode.note_change();
+    /// Writes `pieces` one after another, starting at `offset`.
+    pub(in crate::io) fn write(
+        &self,
+        offset: u64,
+        pieces: &[impl Deref<Target = [u8]>],
+    ) -> Result<()> {
+        let written =
+            self.write_to(&*self.descriptor("write")?, offset, pieces);
+        self.note_change();
         written
     }
 
     fn write_to(
         &self,
-        to: &Descriptor,
-        offset: u64,
-        bytes: &[u8],
+        Descriptor { file, .. }: &Descriptor,
+        mut offset: u64,
+        pieces: &[impl Deref<Target = [u8]>],
     ) -> Result<()> {
-        let written = match self.role {
-            // On illumos a positioned write ignores `O_APPEND`.
-            Role::Appended => (&to.file).write_all(bytes),
-            _ => to.file.write_all_at(bytes, offset),
-        };
-        written.map_err(|error| self.fail("write", error))
-    }
-
-    /// Writes `pieces` one after another, starting at `offset`.
-    pub(super) fn write_pieces(
-        &self,
-        offset: u64,
-        pieces: &[Bytes],
-    ) -> Result<()> {
-        let written =
-            write_all_at(&self.descriptor("write")?.file, offset, pieces);
-        self.inode.note_change();
-        written.map_err(|error| self.fail("write", error))
+        let pieces = pieces.iter().filter(|piece| !piece.is_empty());
+        let mut slices: Vec<_> =
+            pieces.map(|piece| IoSlice::new(piece)).collect();
+        let mut rest = &mut slices[..];
+        while !rest.is_empty() {
+            let len = match retry_on_intr(|| match self.role {
+                // On illumos a positioned write ignores `O_APPEND`.
+                Role::Appended => writev(file, rest),
+                _ => pwritev(file, rest, offset),
+            }) {
+                Ok(0) => Err(io::ErrorKind::WriteZero.into()),
+                written => written.map_err(io::Error::from),
+            };
+            let len = len.map_err(|error| self.fail("write", error))?;
+            IoSlice::advance_slices(&mut rest, len);
+            offset += len as u64;
+        }
+        Ok(())
     }
 
     pub(crate) fn sync(&self, sync: fn(&File) -> io::Result<()>) -> Result<()> {
@@ -204,9 +217,9 @@ impl OpenFile {
 
     pub(crate) fn set_len(&self, len: u64) -> Result<()> {
         self.call("set the length of", |file| file.set_len(len))?;
-        self.inode.note_change();
+        self.note_change();
         if len == 0 {
-            self.disk.inodes.forget_failure(self.inode.id);
+            self.disk.inodes.forget_failure(self.id);
         }
         Ok(())
     }
@@ -229,10 +242,10 @@ impl OpenFile {
         drop(descriptor);
     }
 
-    pub(super) fn close_later(self: Arc<Self>) {
-        let (disk, order) = (self.disk.clone(), self.order(FileJob::Close));
-        Job::start(&disk, Runner::Pool, order, move || {
-            self.close();
+    pub(super) fn close_later(self: &Arc<Self>) {
+        // Dropping the job makes it background work.
+        self.start(Runner::Pool, FileJob::Close, |file| {
+            file.close();
             Ok(())
         });
     }
@@ -250,25 +263,6 @@ impl Revoke for OpenFile {
         self.is_fenced.store(true, SeqCst);
         self.close_later();
     }
-}
-
-fn write_all_at(
-    file: &File,
-    mut offset: u64,
-    pieces: &[Bytes],
-) -> io::Result<()> {
-    let pieces = pieces.iter().filter(|piece| !piece.is_empty());
-    let mut slices: Vec<_> = pieces.map(|piece| IoSlice::new(piece)).collect();
-    let mut rest = &mut slices[..];
-    while !rest.is_empty() {
-        let len = retry_on_intr(|| pwritev(file, rest, offset))?;
-        if len == 0 {
-            return Err(io::ErrorKind::WriteZero.into());
-        }
-        IoSlice::advance_slices(&mut rest, len);
-        offset += len as u64;
-    }
-    Ok(())
 }
 
 /// One read at `offset`, as large as the room that `bytes` has left.

@@ -1,14 +1,14 @@
 //! Running one blocking call, on a disk's threads or on the caller's.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use slog::{Logger, warn};
 use tokio::sync::oneshot;
 
 use super::order::Order;
-use super::scheduler::Awaited;
-use crate::io::Disk;
+use super::scheduler::{Awaited, Scheduler};
 use crate::names::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,18 +42,18 @@ struct Unreceived {
 
 impl<T: Send + 'static> Job<T> {
     pub(crate) fn start(
-        disk: &Disk,
+        scheduler: &Arc<Scheduler>,
         runner: Runner,
         order: Order,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Self {
         if runner == Runner::Caller {
-            disk.scheduler.block_until_clear(|| order);
+            scheduler.block_until_clear(|| order);
             return Self::done(work());
         }
-        let (reply, job) = Self::awaiting_reply(&disk.log);
+        let (reply, job) = Self::awaiting_reply(&scheduler.log);
         // `work` is consumed first, so its ticket goes before the caller wakes.
-        let awaited = disk.scheduler.submit(order, || reply.send(work()));
+        let awaited = scheduler.submit(order, || reply.send(work()));
         Self { _awaited: Some(awaited), ..job }
     }
 
@@ -82,19 +82,20 @@ impl<T> Future for Job<T> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
         Poll::Ready(match &mut self.get_mut().source {
-            Source::Done(result) => {
-                result.take().expect("polled after ready").map_err(Error::heard)
-            }
+            Source::Done(result) => result
+                .take()
+                .expect("polled after ready")
+                .map_err(Error::received),
             Source::Sent(receiver) => ready!(Pin::new(receiver).poll(cx))
                 .expect("a disk's thread panicked")
-                .map_err(|failure| failure.error.clone().heard()),
+                .map_err(|failure| failure.error.clone().received()),
         })
     }
 }
 
 impl Drop for Unreceived {
     fn drop(&mut self) {
-        if !self.error.was_heard() {
+        if !self.error.was_received() {
             warn!(self.log, "an abandoned operation failed";
                 "error" => &self.error);
         }

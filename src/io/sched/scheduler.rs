@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use slog::Logger;
 use tokio::sync::Notify;
 
 use super::order::{Order, Waits};
@@ -18,6 +19,7 @@ const MAX_THREADS: usize = 16;
 const MAX_BACKGROUND: usize = 1024;
 
 pub(crate) struct Scheduler {
+    pub(super) log: Logger,
     pool: Pool,
     jobs: Mutex<Jobs>,
     /// Wakes blocking callers that wait for a job.
@@ -55,8 +57,9 @@ pub(super) struct Awaited(Arc<Scheduler>, u64);
 pub(in crate::io) struct Reservation(Arc<Scheduler>, u64);
 
 impl Scheduler {
-    pub(in crate::io) fn new() -> Arc<Self> {
+    pub(in crate::io) fn new(log: Logger) -> Arc<Self> {
         Arc::new(Self {
+            log,
             pool: Pool::new("disk-io", MAX_THREADS),
             jobs: Mutex::default(),
             finished: Condvar::new(),

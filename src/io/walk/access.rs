@@ -45,7 +45,9 @@ impl Access {
         order: Order,
         work: impl FnOnce(&Self) -> Result<T, Fault> + Send + 'static,
     ) -> Job<T> {
-        Job::start(&self.disk.clone(), runner, order, move || self.run(work))
+        Job::start(&self.disk.scheduler.clone(), runner, order, move || {
+            self.run(work)
+        })
     }
 
     /// Like `start` on this thread, so that `work` can borrow from the caller.
@@ -55,7 +57,7 @@ impl Access {
         work: impl FnOnce(&Self) -> Result<T, Fault>,
     ) -> Result<T> {
         self.disk.scheduler.block_until_clear(|| order);
-        self.run(work).map_err(Error::heard)
+        self.run(work).map_err(Error::received)
     }
 
     /// Runs `work`, and names this action and location in its error.

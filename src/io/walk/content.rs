@@ -11,7 +11,7 @@ use super::dir::{if_exists, permission_bits, require_file};
 use crate::io::FileHandle;
 use crate::io::file::{CHUNK, Role, read_chunk, read_into};
 use crate::mounts::stat::Stat;
-use crate::names::{ErrorKind, Fault, Metadata};
+use crate::names::{ErrorKind, Fault};
 
 /// Before the umask, as in std.
 pub(super) const FILE_MODE: Mode = Mode::from_raw_mode(0o666);
@@ -81,7 +81,8 @@ fn open_regular(
 pub(crate) fn read(at: &Access) -> Result<Vec<u8>, Fault> {
     let Opened { file, stat, .. } = open_to_read(at)?;
     let mut bytes = Vec::new();
-    // One spare byte lets the read that finds the end go without a resize.
+    // With one spare byte, the read that reaches the length also shows that the
+    // file ends there.
     let mut room = stat.metadata.len().try_into().unwrap_or(usize::MAX);
     loop {
         if bytes.len() == bytes.capacity() {
@@ -89,7 +90,8 @@ pub(crate) fn read(at: &Access) -> Result<Vec<u8>, Fault> {
             reserved.map_err(io::Error::from)?;
             room = 8192;
         }
-        if read_into(&file, bytes.len() as u64, &mut bytes)? == 0 {
+        let len = read_into(&file, bytes.len() as u64, &mut bytes)?;
+        if len == 0 || bytes.len() as u64 == stat.metadata.len() {
             return Ok(bytes);
         }
     }
@@ -97,7 +99,7 @@ pub(crate) fn read(at: &Access) -> Result<Vec<u8>, Fault> {
 
 /// What one job learns of a range of a file.
 pub(crate) struct RangeStart {
-    pub(crate) metadata: Metadata,
+    pub(crate) stat: Stat,
     pub(crate) range: Range<u64>,
     pub(crate) first_chunk: Vec<u8>,
     /// The file, unless the first chunk is the whole range.
@@ -107,6 +109,7 @@ pub(crate) struct RangeStart {
 /// Opens the file, and starts on the range that `choose` picks from its length.
 pub(crate) fn start_range(
     at: &Access,
+    role: Role,
     choose: impl FnOnce(u64) -> Range<u64>,
 ) -> Result<RangeStart, Fault> {
     at.proceed()?;
@@ -118,9 +121,9 @@ pub(crate) fn start_range(
         _ => read_chunk(&file, range.start, len.min(CHUNK))?,
     };
     let rest = ((first_chunk.len() as u64) < len)
-        .then(|| FileHandle::new(at, (file, stat), Role::Plain, None))
+        .then(|| FileHandle::new(at, (file, stat), role, None))
         .transpose()?;
-    Ok(RangeStart { metadata: stat.metadata, range, first_chunk, rest })
+    Ok(RangeStart { stat, range, first_chunk, rest })
 }
 
 pub(crate) fn read_to_string(at: &Access) -> Result<String, Fault> {

@@ -56,7 +56,6 @@ async fn a_seek_that_goes_nowhere_still_reads_afresh() -> TestResult {
 #[tokio::test]
 async fn the_end_of_a_file_is_never_remembered() -> TestResult {
     set_up!(rig, root);
-    // The longer ones are read ahead of the caller, up to the end.
     for len in [4, 4, 4, 16 << 10, 100_000, 1 << 20].repeat(10) {
         fs::write(rig.dir.join("log"), vec![0; len])?;
         let mut ours = io!(root.join("log")?.open())?;
