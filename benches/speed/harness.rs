@@ -5,7 +5,11 @@ use std::time::{Duration, Instant};
 
 use tokio::runtime::Runtime;
 
-const ROUNDS: usize = 15;
+/// A row has up to `MAX_ROUNDS`, and stops early once it has had both its
+/// `MIN_ROUNDS` and its time.
+const MIN_ROUNDS: usize = 5;
+const MAX_ROUNDS: usize = 31;
+const ROW_TIME: Duration = Duration::from_secs(5);
 
 pub static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Runtime::new().unwrap());
@@ -68,7 +72,11 @@ pub fn row_with_reset(
         return None;
     }
     let mut samples = vec![(Vec::new(), Vec::new()); contenders.len()];
-    for round in 0..ROUNDS {
+    let start = Instant::now();
+    for round in 0..MAX_ROUNDS {
+        if round >= MIN_ROUNDS && start.elapsed() > ROW_TIME {
+            break;
+        }
         for turn in 0..contenders.len() {
             let index = (round + turn) % contenders.len();
             reset();

@@ -50,8 +50,8 @@ pub fn run(sled: &'static MountedSled) {
         download::run(sled, 30_000_000, 2),
         archive::run(sled, 3_000),
         archive::run(sled, 150_000),
-        zip_logs::run(sled, 10, 20_000),
-        zip_logs::run(sled, 40, 1_500_000),
+        zip_logs::run(sled, 10, 20_000, 20),
+        zip_logs::run(sled, 40, 1_500_000, 1),
         artifact::run(sled, 100_000, 20),
         artifact::run(sled, 200 * MIB, 1),
     ];

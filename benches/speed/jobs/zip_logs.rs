@@ -15,6 +15,7 @@ pub fn run(
     sled: &'static MountedSled,
     count: usize,
     mean_len: usize,
+    times: u32,
 ) -> Ratios {
     let name = format!("job: zip and serve {count} logs of about {mean_len} B");
     is_selected(&name).then_some(())?;
@@ -22,7 +23,7 @@ pub fn run(
     let len = zip_with_std(sled, 0).unwrap().stream_position().unwrap();
     row(
         &name,
-        1,
+        times,
         &[
             task!("leased", assert_eq!(leased(sled).await?, len)),
             task!("today", assert_eq!(today(sled).await?, len)),
@@ -41,7 +42,9 @@ async fn leased(sled: &'static MountedSled) -> io::Result<u64> {
             ZipWriter::new(BufWriter::with_capacity(BUFFER, debug.tempfile()?));
         for log in logs.read_dir()? {
             let log = log?;
-            let file = BufReader::with_capacity(BUFFER, log.path().open()?);
+            // A `BufReader` zeroes its whole buffer for any file but std's.
+            let size = BUFFER.min(log.metadata().len() as usize);
+            let file = BufReader::with_capacity(size, log.path().open()?);
             add(&mut zip, log.file_name(), file)?;
         }
         let mut file = zip.finish()?.into_inner()?;
