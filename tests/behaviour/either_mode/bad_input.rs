@@ -144,6 +144,7 @@ async fn a_device_is_not_a_file() -> TestResult {
     use disk_lease::{DatasetName, DiskId, DiskSpec, Registry, RegistryConfig};
     let config = RegistryConfig {
         root: "/dev".into(),
+        require_mounts: Audit::NATIVE_IS_SUPPORTED,
         audit: Audit::Off,
         ..Default::default()
     };
