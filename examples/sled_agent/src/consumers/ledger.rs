@@ -58,6 +58,7 @@ pub struct Ledger {
     log: Logger,
     consumer: Consumer,
     stored: Option<Stored>,
+    /// Whether `load` read fewer than two copies.
     may_be_stale: bool,
 }
 
@@ -138,7 +139,8 @@ impl Ledger {
         found_newer
     }
 
-    /// Writes the ledger again, to mend a stale or damaged copy. Failures are only logged.
+    /// Writes the ledger again, to mend a stale or damaged copy. Failures are only
+    /// logged.
     pub async fn repair(&self) {
         if let Some(stored) = &self.stored {
             _ = self.write(stored).await;
