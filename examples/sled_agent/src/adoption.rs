@@ -7,11 +7,12 @@ use disk_lease::{
 };
 use futures::future::join_all;
 use slog::{Logger, warn};
+use tokio::time::timeout;
 use uuid::{Uuid, uuid};
 
 use crate::config::zone_of;
 use crate::consumers::Ledger;
-use crate::deadline::with_deadline;
+use crate::deadline::{DEADLINE, with_deadline};
 use crate::error::{Error, Result};
 use crate::os::Os;
 
@@ -39,17 +40,7 @@ pub async fn adopt_internal(
 
     let (mut adopted, mut failures) = (Vec::new(), Vec::new());
     for m2 in M2_POOLS.map(|pool| DiskSpec::m2(pool, identity(pool))) {
-        let (os, disk) = (os.clone(), m2.clone());
-        let import = registry.import(m2.clone(), async move || {
-            os.zpool_import(&disk).await?;
-            for name in M2_DATASETS {
-                // If one dataset is broken, its consumers will report that, and
-                // the other datasets are still useful.
-                _ = os.create(disk.pool(), &name).await;
-            }
-            Ok(())
-        });
-        match with_deadline(import).await.flatten() {
+        match adopt_m2(registry, os, &m2).await {
             Ok(()) => adopted.push(m2.id()),
             Err(error) => {
                 failures.push(format!("cannot use {}: {error}", m2.pool()));
@@ -59,6 +50,21 @@ pub async fn adopt_internal(
     // One call offers both M.2s, so that no consumer can see one of them alone.
     registry.offer_datasets(adopted, M2_DATASETS).await?;
     Ok(failures)
+}
+
+/// Imports an M.2's pool, and creates any datasets that it lacks. Each step has a
+/// deadline of its own, so that a slow M.2 is not mistaken for a dead one.
+async fn adopt_m2(registry: &Registry, os: &Os, m2: &DiskSpec) -> Result<()> {
+    let (importer, disk) = (os.clone(), m2.clone());
+    let import = async move || importer.zpool_import(&disk).await;
+    with_deadline(registry.import(m2.clone(), import)).await??;
+    let lease = registry.consumer("start-up").lease(m2.id())?;
+    for name in M2_DATASETS {
+        // If one dataset is broken, its consumers will report that, and the other
+        // datasets are still useful. Only a hang makes the M.2 unusable.
+        _ = timeout(DEADLINE, os.zfs_create(lease.disk(), &name)).await?;
+    }
+    Ok(())
 }
 
 /// Brings the ledger up to date from the U.2s, if an M.2's copy was unreadable.

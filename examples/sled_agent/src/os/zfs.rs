@@ -123,8 +123,8 @@ impl Os {
         mount_point(&self.root, zfs_name)
     }
 
-    /// Creates a dataset or zvol that the caller holds by a claim or an import.
-    pub async fn create(
+    /// Creates a dataset or zvol that the caller holds by a claim or a lease.
+    pub(super) async fn create(
         &self,
         pool: PoolName,
         name: &DatasetName,

@@ -363,7 +363,11 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
         assert!(start.elapsed() < HUNG_AFTER, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(20));
+        // Back off, since in an emulated guest the polling itself is costly.
+        let pause = start.elapsed() / 4;
+        std::thread::sleep(
+            pause.clamp(Duration::from_millis(20), Duration::from_secs(2)),
+        );
     }
 }
 
