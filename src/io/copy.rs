@@ -137,6 +137,7 @@ async fn past_cancellation(
         };
         let steps = in_steps(from, to, Runner::Pool, unfinished);
         let copied = run_until(cut_short, steps).await.flatten();
+        let copied = copied.map_err(Error::not_yet_received);
         drop((cancelled, slot));
         reply.send(copied);
     });

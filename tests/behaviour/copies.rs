@@ -105,3 +105,21 @@ async fn a_log_that_is_being_copied_delays_no_write() -> TestResult {
     assert!(fs::read(real.join("log"))?.ends_with(b"ours"));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_cancelled_copy_between_disks_logs_its_failure() -> TestResult {
+    let rig = Rig::new().await;
+    let (lease, other) = (rig.lease("test"), rig.lease_other());
+    let (from, to) = (path(&lease, "from"), path(&other, "missing/to"));
+    from.write("bytes").await?;
+    let logged = || rig.log.find("an abandoned operation failed").len();
+    from.copy(&to).await.unwrap_err();
+    assert_eq!(logged(), 0);
+
+    let stall = rig.stall().await;
+    start_and_cancel(from.copy(&to));
+    drop(stall);
+    rig.registry().flush().await;
+    assert_eq!(logged(), 1);
+    Ok(())
+}

@@ -5,8 +5,10 @@ use std::io::{self, ErrorKind, Write};
 
 use disk_lease::testing::TestSled;
 use disk_lease::{DatasetName, DiskId};
+use futures::FutureExt;
 use rustix::mount::{MountFlags, mount_remount};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::task::unconstrained;
 
 use crate::namespace::mount_tmpfs;
 use crate::sled::{self, debug_dir, lease, names, path};
@@ -96,6 +98,33 @@ async fn a_log_is_rotated_after_an_append_failed_unheard() -> io::Result<()> {
     assert_eq!(refused.io_kind(), ErrorKind::StorageFull);
     log.rename(&path(&holder, "log.0")).await?;
     assert_eq!(fs::read(dir.join("log.0"))?, b"later");
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root: run .ci/real-disks"]
+async fn a_cancelled_copy_that_did_not_fit_is_not_published() -> io::Result<()>
+{
+    let Some((sled, [id, other])) = sled::isolated().await else {
+        return Ok(());
+    };
+    let dir = debug_dir(&sled, id);
+    mount_tmpfs("small", &dir);
+    mount_remount(dir.as_str(), MountFlags::empty(), "size=256k").unwrap();
+    mount_tmpfs("large", &debug_dir(&sled, other));
+    let (holder, source) = (lease(&sled, id), lease(&sled, other));
+    let (new, published) = (path(&holder, "new"), path(&holder, "published"));
+    // The first fails in its first chunk, and the second in a later one.
+    for (ballast, len) in [(MOST, 100 << 10), (&[][..], 1 << 20)] {
+        fs::write(dir.join("new"), "")?;
+        fs::write(dir.join("ballast"), ballast)?;
+        path(&source, "source").write(vec![7; len]).await?;
+        let copy = || unconstrained(path(&source, "source").copy(&new));
+        // The first poll may already receive the failure.
+        while copy().now_or_never().is_some() {}
+        new.rename(&published).await.unwrap_err();
+        assert_eq!(names(&dir), ["ballast", "new"]);
+    }
     Ok(())
 }
 
