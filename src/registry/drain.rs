@@ -51,27 +51,22 @@ pub(super) struct Drain {
     /// How many scans have begun. They are numbered from 1, and run one at a
     /// time.
     begun: u64,
-    running: Option<Scan>,
-    due: Option<Scan>,
+    /// The first scan to begin after the last fact. Earlier ones are ignored.
+    first_valid: u64,
+    /// The first scan that a wait has asked for since the last proof. It and the
+    /// later ones can be spare.
+    first_asked: Option<u64>,
+    pub(super) is_scanning: bool,
+    needs_scan: bool,
     last: Option<Scanned>,
     /// How long to wait before repeating a scan that found something.
     pause: Duration,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Scan {
-    Routine,
-    /// A wait asked for this scan. If the wait is cancelled, the scan is spare.
-    AskedFor,
-    /// The scan began before the last fact, so its findings will be ignored.
-    Stale,
-}
-
 struct Scanned {
     number: u64,
     findings: Findings,
-    /// Until when a wait that began after this scan may still use it.
-    spare_until: Option<Instant>,
+    ended: Instant,
 }
 
 impl Drain {
@@ -84,8 +79,10 @@ impl Drain {
             proofs: 0,
             destroyers: 0,
             begun: 0,
-            running: None,
-            due: Some(Scan::Routine),
+            first_valid: 1,
+            first_asked: None,
+            is_scanning: false,
+            needs_scan: true,
             last: None,
             pause: FIRST_PAUSE,
         }
@@ -99,18 +96,13 @@ impl Drain {
         self.findings().is_some_and(Findings::is_pass)
     }
 
-    pub(super) fn is_scanning(&self) -> bool {
-        self.running.is_some()
-    }
-
     pub(super) fn is_due(&self) -> bool {
-        self.due.is_some() && self.running.is_none()
+        self.needs_scan && !self.is_scanning
     }
 
     /// Forgets every scan so far, the running one included.
     pub(super) fn reaudit(&mut self) {
-        self.running = self.running.map(|_| Scan::Stale);
-        self.due = Some(Scan::Routine);
+        (self.first_valid, self.needs_scan) = (self.next_scan(), true);
         (self.last, self.pause) = (None, FIRST_PAUSE);
     }
 
@@ -119,18 +111,18 @@ impl Drain {
         self.begun + 1
     }
 
-    /// What scan `first` or a later one found. If none has reported or is
-    /// running, this makes one due.
+    /// What scan `first`, a later one or a spare one found. If there is none and
+    /// none is running, this makes one due.
     pub(super) fn ask(&mut self, first: u64) -> Option<&Findings> {
-        let last = self.last.as_ref().filter(|last| {
-            last.number >= first
-                || last.spare_until.is_some_and(|until| Instant::now() < until)
-        });
-        let is_coming = self.begun >= first
-            && self.running.is_some_and(|scan| scan != Scan::Stale);
-        if last.is_none() && !is_coming {
-            self.due = Some(Scan::AskedFor);
-        }
+        let first_asked = *self.first_asked.get_or_insert(first);
+        let is_spare = |last: &Scanned| {
+            last.number >= first_asked
+                && last.findings.is_pass()
+                && last.ended.elapsed() < SPARE_FOR
+        };
+        let last =
+            self.last.as_ref().filter(|l| l.number >= first || is_spare(l));
+        self.needs_scan |= last.is_none() && self.begun < first;
         Some(&last?.findings)
     }
 
@@ -139,33 +131,24 @@ impl Drain {
         self.forget_spare();
     }
 
-    /// No later wait may use a scan that has been asked for so far.
+    /// Keeps later waits from using a scan that has been asked for so far.
     pub(super) fn forget_spare(&mut self) {
-        self.last.iter_mut().for_each(|last| last.spare_until = None);
-        for scan in self.running.iter_mut().chain(&mut self.due) {
-            if *scan == Scan::AskedFor {
-                *scan = Scan::Routine;
-            }
-        }
+        self.first_asked = None;
     }
 
     pub(super) fn begin_scan(&mut self) {
-        self.running = self.due.take();
+        (self.is_scanning, self.needs_scan) = (true, false);
         self.begun += 1;
     }
 
-    /// Records what the running scan found. Returns false if the scan was
-    /// stale.
+    /// Records what the running scan found. Returns false if it began before the
+    /// last fact, and so is ignored.
     pub(super) fn end_scan(&mut self, findings: &Findings) -> bool {
-        let scan = self.running.take().filter(|scan| *scan != Scan::Stale);
-        let Some(scan) = scan else { return false };
-        let is_spare = scan == Scan::AskedFor && findings.is_pass();
-        self.last = Some(Scanned {
-            number: self.begun,
-            findings: findings.clone(),
-            spare_until: is_spare.then(|| Instant::now() + SPARE_FOR),
-        });
-        true
+        self.is_scanning = false;
+        let (number, findings) = (self.begun, findings.clone());
+        let scanned = Scanned { number, findings, ended: Instant::now() };
+        self.last = Some(scanned).filter(|_| number >= self.first_valid);
+        self.last.is_some()
     }
 
     /// Gives the delay before a retry, which doubles each time, and the number
@@ -178,8 +161,94 @@ impl Drain {
 
     /// Makes scan `number` due, unless it has begun already for a wait.
     pub(super) fn retry(&mut self, number: u64) {
-        if number == self.next_scan() {
-            self.due.get_or_insert(Scan::Routine);
+        self.needs_scan |= number == self.next_scan();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A drain whose first, routine scan has passed.
+    fn passed() -> Drain {
+        let mut drain = Drain::new(Target {
+            adoption: 1,
+            disk: DiskId::RAMDISK,
+            pool: PoolName::Ramdisk,
+            dataset: None,
+            serial: 1,
+            changed: Arc::default(),
+            exporting: Arc::default(),
+        });
+        assert!(scan(&mut drain, None));
+        drain
+    }
+
+    fn scan(drain: &mut Drain, error: Option<&str>) -> bool {
+        assert!(drain.is_due());
+        drain.begin_scan();
+        let error = error.map(str::to_owned);
+        drain.end_scan(&Findings { error, ..Findings::default() })
+    }
+
+    fn answers_a_new_wait(drain: &mut Drain) -> bool {
+        drain.ask(drain.next_scan()).is_some()
+    }
+
+    #[test]
+    fn a_cancelled_waits_pass_serves_one_wait_for_a_short_time() {
+        let spoilers: [fn(&mut Drain); 3] =
+            [Drain::add_proof, Drain::reaudit, |drain| {
+                drain.last.as_mut().unwrap().ended -= SPARE_FOR
+            }];
+        for spoil in spoilers {
+            let mut drain = passed();
+            assert!(
+                !answers_a_new_wait(&mut drain),
+                "a routine scan is not spare"
+            );
+            scan(&mut drain, None);
+            // A slow machine must not make the spare expire.
+            drain.last.as_mut().unwrap().ended += 3600 * SPARE_FOR;
+            assert!(answers_a_new_wait(&mut drain) && !drain.is_due());
+            drain.last.as_mut().unwrap().ended -= 3600 * SPARE_FOR;
+            spoil(&mut drain);
+            assert!(!answers_a_new_wait(&mut drain) && drain.is_due());
         }
+    }
+
+    #[test]
+    fn a_scan_that_failed_answers_only_the_wait_that_asked_for_it() {
+        let mut drain = passed();
+        assert!(drain.ask(2).is_none());
+        scan(&mut drain, Some("it failed"));
+        assert!(drain.ask(2).is_some() && !answers_a_new_wait(&mut drain));
+    }
+
+    #[test]
+    fn a_wait_asks_for_one_scan_however_often_it_is_woken() {
+        let mut drain = passed();
+        drain.ask(2);
+        drain.begin_scan();
+        assert!(drain.ask(2).is_none());
+        drain.end_scan(&Findings::default());
+        assert!(drain.ask(2).is_some() && !drain.is_due());
+    }
+
+    #[test]
+    fn retries_slow_down_and_yield_to_a_scan_that_a_wait_began() {
+        let mut drain = passed();
+        let (first, number) = drain.back_off();
+        assert_eq!(drain.back_off().0, 2 * first);
+        assert_eq!(
+            (0..20).map(|_| drain.back_off().0).max(),
+            Some(LONGEST_PAUSE)
+        );
+        drain.retry(number);
+        scan(&mut drain, None);
+        drain.retry(number);
+        assert!(!drain.is_due());
+        drain.reaudit();
+        assert_eq!(drain.back_off().0, first);
     }
 }

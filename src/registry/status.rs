@@ -201,7 +201,7 @@ impl State {
     }
 
     fn add_audit(&self, blockers: &mut Blockers, drain: &Drain) {
-        let is_idle = drain.has_passed() && !drain.is_scanning();
+        let is_idle = drain.has_passed() && !drain.is_scanning;
         let target = &drain.target;
         if is_idle || !self.is_ready(target) || self.is_exported(target) {
             return;

@@ -2,7 +2,7 @@
 
 use std::pin::pin;
 
-use disk_lease::{Claim, DatasetName, ErrorKind, Location};
+use disk_lease::{Claim, DatasetName, ErrorKind, Holder, Location};
 use futures::poll;
 
 use crate::support::*;
@@ -262,5 +262,31 @@ fn a_location_from_an_earlier_pool_cannot_be_claimed() -> TestResult {
     );
     let unknown = Owner::restarted().consumer.prepare_claim("key", &stale);
     assert_eq!(kind(unknown), ErrorKind::UnknownDisk);
+    Ok(())
+}
+
+#[test]
+fn inventory_counts_a_clone_as_a_handle() -> TestResult {
+    let owner = Owner::managing(&[1]);
+    let has_handle = || {
+        matches!(
+            owner.status(1).holders[..],
+            [Holder::Claim { has_handle: true, .. }]
+        )
+    };
+    let clone = owner.claim(1, "zone")?.clone();
+    assert!(has_handle());
+    drop(clone);
+    assert!(!has_handle());
+    Ok(())
+}
+
+#[test]
+fn a_claim_elsewhere_under_a_zones_name_is_not_its_root() -> TestResult {
+    let owner = Owner::managing(&[1]);
+    owner.offer(id(1), ZONE)?;
+    let _other = owner.claim(1, "oxz_a")?;
+    let zone = owner.consumer.prepare_zone_claim("oxz_a")?.begin();
+    assert_eq!(*zone.location().dataset(), ZONE.child("oxz_a")?);
     Ok(())
 }

@@ -16,6 +16,14 @@ fn wanting(disks: &[u128]) -> Owner {
     owner
 }
 
+/// The timer runs in order, so once a later fence is overdue, all of them are.
+async fn until_fences_are_overdue() {
+    let later = Rig::new().await;
+    let _destroy = start_destroy(later.registry(), later.id, DEBUG).unwrap();
+    later.registry().lose(later.id).unwrap().fence();
+    until(|| !later.log.find("disk is stuck").is_empty()).await;
+}
+
 fn failed(reason: &str) -> DiskState {
     DiskState::Failed { reason: reason.into() }
 }
@@ -179,11 +187,7 @@ async fn a_dead_disk_that_is_claimed_or_not_fenced_is_not_stuck() -> TestResult
     rig.registry().lose(rig.other)?;
     rig.registry().lose(rig.id)?.fence();
 
-    // The timer runs in order, so once a later fence is overdue, this one is.
-    let later = Rig::new().await;
-    let _later_stall = later.stall().await;
-    later.registry().lose(later.id)?.fence();
-    until(|| !later.log.find("disk is stuck").is_empty()).await;
+    until_fences_are_overdue().await;
 
     let states = || {
         let disks = rig.registry().inventory().disks.into_iter();
@@ -234,15 +238,43 @@ async fn a_disk_that_flaps_after_its_fence_is_stuck() -> TestResult {
     rig.registry().lose(rig.id)?.fence();
     rig.registry().adopt(rig.sled.spec(rig.id))?;
 
-    // The timer runs in order, so once a later fence is overdue, this one is.
-    let later = Rig::new().await;
-    let _later_stall = later.stall().await;
-    later.registry().lose(later.id)?.fence();
-    until(|| !later.log.find("disk is stuck").is_empty()).await;
+    until_fences_are_overdue().await;
 
     let state = || rig.registry().disk_status(rig.id).unwrap().state;
     assert_eq!(state(), DiskState::Pending);
     rig.registry().lose(rig.id)?;
     assert!(matches!(state(), DiskState::Stuck { .. }));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_failure_is_logged_once_for_each_reason() -> TestResult {
+    let rig = Rig::new().await;
+    for reason in ["no key", "no key", "faulted"] {
+        rig.registry().fail(rig.id, reason)?;
+    }
+    let logged = rig.log.find("disk has failed");
+    let reasons = Vec::from_iter(logged.iter().map(|e| &e.values["reason"]));
+    assert_eq!(reasons, ["\"no key\"", "\"faulted\""]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_loss_reaches_an_earlier_adoption_only_of_the_same_disk() -> TestResult
+{
+    for (wanted_anew, is_stuck) in [(u2(1), true), (u2_with(1, 2, 2), false)] {
+        let rig = Rig::new().await;
+        let (registry, recovery) = rig.sled.pools().registry(&rig.log.logger());
+        recovery.finish();
+        registry.use_only_these_disks(Generation(1), [u2(1)])?;
+        registry.adopt(u2(1))?;
+        let _destroy = start_destroy(&registry, id(1), DEBUG)?;
+        registry.use_only_these_disks(Generation(2), [])?[0].fence();
+        registry.use_only_these_disks(Generation(3), [wanted_anew.clone()])?;
+        registry.adopt(wanted_anew)?;
+        until_fences_are_overdue().await;
+        registry.lose(id(1))?;
+        assert_eq!(rig.log.find("disk is stuck").len(), usize::from(is_stuck));
+    }
     Ok(())
 }

@@ -274,3 +274,13 @@ async fn every_way_of_holding_records_the_callers_site() -> TestResult {
 async fn a_consumer_knows_its_name() {
     assert_eq!(Rig::new().await.registry().consumer("probes").name(), "probes");
 }
+
+#[test]
+fn a_lent_lease_keeps_its_lenders_purpose() -> TestResult {
+    let owner = Owner::managing(&[1]);
+    let lease = owner.consumer.lease(id(1))?.with_purpose("last logs");
+    let _lent = lease.lend("bundler")?;
+    lease.release();
+    assert!(owner.status(1).holders[0].to_string().contains("last logs"));
+    Ok(())
+}

@@ -316,3 +316,34 @@ fn an_async_closure_that_its_runtime_drops_still_holds_the_disk() -> TestResult
     assert_eq!(rig.holders().len(), 1);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_real_path_covers_a_dataset_of_another_name_below_it() -> TestResult {
+    let rig = Rig::new().await;
+    let data = rig.sled.location(rig.id, "data".parse()?);
+    rig.sled.pools().create_at(&data.zfs_name(), &rig.dir.join("root/data"))?;
+    let lease = rig.lease("test");
+    // A disk that is leaving, and still held, takes the hold too.
+    let _release = rig.expunge().await;
+    let (lent, end) = park_in_real_path(&path(&lease, "root")).await;
+    let withdrawal =
+        rig.registry().withdraw_dataset(rig.id, data.dataset().clone())?;
+    assert_real_path_is_held(&withdrawal.blockers().holders);
+    drop(end);
+    lent.await?;
+    drop(soon(withdrawal.withdrawn()).await?);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_real_path_that_can_hold_no_dataset_covers_none() -> TestResult {
+    let rig = rig_with_nested().await;
+    let lease = rig.lease("test");
+    let debug = lease.disk().dataset(DEBUG)?;
+    rig.sled.pools().snapshot(&debug.snapshot("s")?.location().zfs_name())?;
+    let _proof = withdraw_nested(&rig).withdrawn().await?;
+    for place in [debug.snapshot("s")?, debug.join("no dataset's name")?] {
+        place.with_real_path(|_| ()).await?;
+    }
+    Ok(())
+}

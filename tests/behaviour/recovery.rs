@@ -127,3 +127,30 @@ async fn a_survivors_root_is_found_by_its_path() -> TestResult {
     assert_eq!(recovery.claim(&zones, "oxz_a", &root, &[])?.path().await?, dir);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_survivor_delays_a_destroy_that_was_waiting_and_is_not_asked()
+-> TestResult {
+    let owner = Owner::restarted();
+    let recovery = owner.recovery();
+    owner.want(1, &[1]);
+    owner.registry.adopt(u2(1))?;
+    let destroy = async |_: &_| Ok::<_, ()>(());
+    let mut destroy = Box::pin(owner.registry.destroy_dataset(
+        id(1),
+        ZONE,
+        PATIENCE,
+        destroy,
+    ));
+    start(&mut destroy);
+
+    let root = Location::new(id(1), pool(1), ZONE.child("oxz_a")?);
+    let survivor = recovery.claim(&owner.consumer, "oxz_a", &root, &[])?;
+    recovery.finish();
+    start(&mut destroy);
+    assert!(!owner.status(1).withdrawals[0].drained);
+    assert_eq!(survivor.release_request(), None);
+    survivor.retract();
+    assert_eq!(soon(destroy).await?, Ok(()));
+    Ok(())
+}

@@ -249,3 +249,16 @@ async fn a_held_disk_does_not_hold_back_the_answer_for_another() -> TestResult {
     assert_eq!(progress(2, 4), NotApplied);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_dataset_that_is_being_destroyed_is_neither_listed_nor_chosen()
+-> TestResult {
+    let rig = Rig::new().await;
+    let _destroy = start_destroy(rig.registry(), rig.id, DEBUG)?;
+    assert!(!datasets(&rig).0.contains(&DEBUG));
+    assert_eq!(
+        rig.registry().consumer("test").watch(DEBUG).disks(),
+        [rig.other]
+    );
+    Ok(())
+}
