@@ -20,7 +20,8 @@ use crate::threads::timer;
 /// before the first step that could outlive this process's knowledge of it.
 ///
 /// One that is never begun holds a disk around work that a fence cannot stop,
-/// such as a write to a raw device or a `zfs` that is not a leased command.
+/// such as a write to a raw device. Move it into the task or blocking closure
+/// that does the work, so that it outlasts a caller who is cancelled.
 ///
 /// ```
 /// # use disk_lease::{DatasetName, testing::TestSled};
@@ -40,7 +41,9 @@ pub struct PendingClaim {
 }
 
 /// A record that the kernel or another program uses some datasets, such as a
-/// zone's root and its volumes. It does not cover those nested below them.
+/// zone's root and its volumes. None of those can be destroyed, nor a dataset
+/// that encloses one. A volume also covers the datasets nested in it, and a
+/// root does not.
 ///
 /// **Dropping this handle does not end the claim**, and neither does a panic or
 /// a fence, so a zone that fails to halt keeps its disks. The claim ends when it
@@ -222,10 +225,7 @@ impl Claim {
     /// or when you have passed the request on to the zone's own task. Then drop
     /// this handle, which would hold the disk.
     pub fn ask_again_after(&self, delay: Duration) {
-        let record = self.handle.downgrade();
-        timer::after(delay, move || {
-            record.upgrade().inspect(|record| record.ask_again());
-        });
+        timer::after(delay, self.handle.reminder());
     }
 
     /// Says that the use has ended. The disks are let go once no other handle
@@ -242,7 +242,7 @@ async fn path<'a>(
     if let Some(path) = claim.path.get() {
         return Ok(path);
     }
-    let Part { location, hold } = &claim.parts[0];
+    let Part { location, hold, .. } = &claim.parts[0];
     let origin = Origin::here(claim.id.consumer.clone());
     let lease = Lease::lent_by(disk, hold.id(), origin)?;
     let find = |at: &Access| {
@@ -271,9 +271,8 @@ fn release_requested(
         _ = is_retracted.wait_for(|is_retracted| *is_retracted).await;
         None
     })];
-    for Part { location, hold } in &claim.parts {
-        let request =
-            hold.gate().clone().claim_requested(location.innermost_dataset());
+    for Part { hold, cover, .. } in &claim.parts {
+        let request = hold.gate().clone().claim_requested(cover.clone());
         signals.push(Box::pin(async { Some(request.await) }));
     }
     first_of(signals)

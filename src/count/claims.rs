@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use camino::Utf8PathBuf;
 use tokio::sync::watch;
 
+use super::datasets::Cover;
 use super::{Gate, Hold, Origin, Progress, Request, Use, Voucher};
 use crate::names::{Location, ReleaseRequest, Result};
 
@@ -33,6 +34,8 @@ pub(crate) struct ClaimId {
 pub(crate) struct Part {
     pub(crate) location: Location,
     pub(crate) hold: Hold,
+    /// The datasets that the hold is on.
+    pub(crate) cover: Cover,
 }
 
 pub(crate) struct ClaimRecord {
@@ -49,6 +52,8 @@ pub(crate) struct ClaimRecord {
     times_listed: AtomicU64,
     /// The requests that the consumer has been given for this claim.
     delivered: Mutex<Vec<Request>>,
+    /// How many times the consumer has asked to be given them again.
+    reminders: AtomicU64,
 }
 
 /// A counted reference to a claim that has begun. Dropping it may call into the
@@ -71,6 +76,7 @@ impl ClaimRecord {
             handles: Arc::new(AtomicUsize::new(1)),
             times_listed: AtomicU64::new(0),
             delivered: Mutex::default(),
+            reminders: AtomicU64::new(0),
         }
     }
 
@@ -85,10 +91,19 @@ impl ClaimRecord {
         if !self.locations().any(|held| held == location) {
             let (key, handles) = (self.id.key.clone(), self.handles.clone());
             let what = Use::Claim { key, location: location.clone(), handles };
-            let places = std::slice::from_ref(location);
-            let hold = Hold::take(gate, voucher, origin, what, places)
-                .map_err(|kind| kind.error_at("claim", location))?;
-            self.parts.push(Part { location: location.clone(), hold });
+            // A zone can use every dataset that is nested in one delegated to it.
+            // A root may be a dump directory, which has no use for those.
+            let is_volume = !self.parts.is_empty();
+            let cover = Cover::new(location, is_volume);
+            let hold = Hold::covering(
+                gate,
+                voucher,
+                origin,
+                what,
+                vec![cover.clone()],
+            )
+            .map_err(|kind| kind.error_at("claim", location))?;
+            self.parts.push(Part { location: location.clone(), hold, cover });
         }
         Ok(())
     }
@@ -118,28 +133,38 @@ impl ClaimRecord {
 
     /// What the owner is asking of the claim now.
     pub(crate) fn requests(&self) -> impl Iterator<Item = Request> {
-        self.parts.iter().flat_map(|Part { location, hold }| {
-            hold.gate().claim_requests(&location.innermost_dataset())
-        })
+        self.parts
+            .iter()
+            .flat_map(|part| part.hold.gate().claim_requests(&part.cover))
     }
 
-    /// Takes a request that the consumer has not yet been given.
+    /// Gives a request that the consumer has not yet been given. It stands for
+    /// all of the current ones, since one halt answers them all.
     fn deliver_request(&self) -> Option<ReleaseRequest> {
         let current = Vec::from_iter(self.requests());
-        let is_among = |list: &[Request], request: &Request| {
-            list.iter().any(|other| Arc::ptr_eq(other, request))
-        };
         let mut delivered = self.delivered.lock().unwrap();
-        delivered.retain(|request| is_among(&current, request));
-        let new = current.into_iter().find(|r| !is_among(&delivered, r))?;
-        delivered.push(new.clone());
-        Some(ReleaseRequest::clone(&new))
+        let is_new =
+            |new: &&Request| !delivered.iter().any(|old| Arc::ptr_eq(old, new));
+        let new = ReleaseRequest::clone(current.iter().find(is_new)?);
+        *delivered = current;
+        Some(new)
     }
 
-    /// Has the claim's requests given to its consumer once more.
-    pub(crate) fn ask_again(&self) {
-        self.delivered.lock().unwrap().clear();
-        self.gate().report(self.gate().lock(), Some(Progress::Changed));
+    /// Gives a closure that has the claim's requests delivered once more. Only
+    /// the latest such closure has any effect, so that retries cannot multiply.
+    /// It neither counts as a handle nor holds a disk.
+    pub(crate) fn reminder(self: &Arc<Self>) -> impl FnOnce() + Send + use<> {
+        let number = self.reminders.fetch_add(1, SeqCst) + 1;
+        let record = Arc::downgrade(self);
+        move || {
+            if let Some(record) = record.upgrade()
+                && record.reminders.load(SeqCst) == number
+            {
+                record.delivered.lock().unwrap().clear();
+                let gate = record.gate();
+                gate.report(gate.lock(), Some(Progress::Changed));
+            }
+        }
     }
 
     fn has_handle(&self) -> bool {
@@ -176,17 +201,12 @@ impl ClaimHandle {
             self.is_retracted.send_replace(true);
         }
     }
-
-    /// A reference that neither counts as a handle nor holds a disk.
-    pub(crate) fn downgrade(&self) -> std::sync::Weak<ClaimRecord> {
-        Arc::downgrade(&self.record)
-    }
 }
 
 impl Deref for ClaimHandle {
-    type Target = ClaimRecord;
+    type Target = Arc<ClaimRecord>;
 
-    fn deref(&self) -> &ClaimRecord {
+    fn deref(&self) -> &Arc<ClaimRecord> {
         &self.record
     }
 }
@@ -218,21 +238,28 @@ impl Gate {
             .collect()
     }
 
-    /// Those that had no handle until this call. One whose start has been tried
-    /// again is left out, since the zone of that name is now the retry's.
+    /// The ids of those that have no handle.
     pub(crate) fn claims_without_handles(
         &self,
         consumer: &Arc<str>,
-    ) -> Vec<ClaimHandle> {
+    ) -> Vec<ClaimId> {
         let count = self.lock();
-        let claims = with_key(&count.claims, consumer, None).filter(|claim| {
-            let root = &claim.parts[0].location;
-            !with_key(&count.claims, consumer, Some(&claim.id.key)).any(
-                |twin| twin.has_handle() && twin.parts[0].location == *root,
-            )
-        });
-        // All are chosen before any gets a handle, which would hide its twins.
-        Vec::from_iter(claims).into_iter().map(ClaimHandle::listed).collect()
+        let claims = with_key(&count.claims, consumer, None);
+        claims.filter(|c| !c.has_handle()).map(|c| c.id.clone()).collect()
+    }
+
+    /// The claim `id`, if it still has no handle. One whose start has been tried
+    /// again is not given, since the zone of that name is now the retry's.
+    pub(crate) fn claim_if_unattended(
+        &self,
+        id: &ClaimId,
+    ) -> Option<ClaimHandle> {
+        let count = self.lock();
+        let claim = count.claims.get(id)?;
+        let root = &claim.parts[0].location;
+        let is_attended = with_key(&count.claims, &id.consumer, Some(&id.key))
+            .any(|twin| twin.has_handle() && twin.parts[0].location == *root);
+        (!is_attended).then(|| ClaimHandle::listed(claim))
     }
 
     /// One with a request that the consumer has not yet been given.

@@ -28,7 +28,8 @@ struct Withdrawn {
 }
 
 /// A dataset in use, and whether those nested in it are too.
-pub(super) struct Cover {
+#[derive(Clone)]
+pub(crate) struct Cover {
     dataset: DatasetName,
     nested: bool,
 }
@@ -122,6 +123,18 @@ impl Datasets {
         name: &DatasetName,
     ) -> impl Iterator<Item = &Request> {
         name.lineage().filter_map(|n| self.withdrawn.get(n)?.request.as_ref())
+    }
+
+    /// The requests for the withdrawals that `cover` delays.
+    pub(super) fn requests_covered_by(
+        &self,
+        cover: &Cover,
+    ) -> impl Iterator<Item = &Request> {
+        let nested = cover
+            .nested
+            .then(|| self.withdrawn.range(nested_in(&cover.dataset)));
+        let nested = nested.into_iter().flatten().flat_map(|(_, w)| &w.request);
+        self.requests(&cover.dataset).chain(nested)
     }
 
     pub(super) fn is_drained(&self, name: &DatasetName) -> bool {

@@ -41,8 +41,8 @@ pub(crate) struct Hold {
 }
 
 impl Hold {
-    /// Holds the datasets that `places` lead into and, unless this is a claim,
-    /// those nested below them. Fails if any of those is withdrawn.
+    /// Holds the datasets that `places` lead into, and those nested below them.
+    /// Fails if any of those is withdrawn.
     pub(crate) fn take(
         gate: &Arc<Gate>,
         voucher: Voucher,
@@ -50,9 +50,17 @@ impl Hold {
         what: Use,
         places: &[Location],
     ) -> Result<Self, ErrorKind> {
-        let nested = !matches!(what, Use::Claim { .. });
-        let covers: Vec<_> =
-            places.iter().map(|place| Cover::new(place, nested)).collect();
+        let covers = places.iter().map(|place| Cover::new(place, true));
+        Self::covering(gate, voucher, origin, what, covers.collect())
+    }
+
+    pub(super) fn covering(
+        gate: &Arc<Gate>,
+        voucher: Voucher,
+        origin: Origin,
+        what: Use,
+        covers: Vec<Cover>,
+    ) -> Result<Self, ErrorKind> {
         let mut count = gate.lock();
         match (voucher, count.phase) {
             (Voucher::Lease(lease), _) => _ = count.active(lease)?,

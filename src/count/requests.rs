@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use super::datasets::Cover;
 use super::gate::Phase;
 use super::{Gate, HolderId, Request};
 use crate::names::{DatasetName, ReleaseRequest};
@@ -24,12 +25,13 @@ impl Gate {
         request.map(|request| ReleaseRequest::clone(request))
     }
 
-    /// What the owner asks of a claim on `dataset`. A destroy never asks one.
-    pub(super) fn claim_requests(&self, dataset: &DatasetName) -> Vec<Request> {
+    /// What the owner asks of one part of a claim. A destroy never asks one.
+    pub(super) fn claim_requests(&self, cover: &Cover) -> Vec<Request> {
         let count = self.lock();
         let is_leaving = count.phase >= Phase::Draining;
         let for_disk = count.last_request.iter().filter(|_| is_leaving);
-        let requests = for_disk.chain(count.datasets.requests(dataset));
+        let requests =
+            for_disk.chain(count.datasets.requests_covered_by(cover));
         let is_destroy =
             |r: &Request| matches!(**r, ReleaseRequest::Destroy { .. });
         requests.filter(|request| !is_destroy(request)).cloned().collect()
@@ -45,12 +47,12 @@ impl Gate {
         self.wait_for(|| self.request(lease, dataset)).await
     }
 
-    /// Returns once the owner asks anything of a claim on `dataset`.
+    /// Returns once the owner asks anything of one part of a claim.
     pub(crate) async fn claim_requested(
         self: Arc<Self>,
-        dataset: DatasetName,
+        cover: Cover,
     ) -> ReleaseRequest {
-        let first = || self.claim_requests(&dataset).into_iter().next();
+        let first = || self.claim_requests(&cover).into_iter().next();
         Arc::unwrap_or_clone(self.wait_for(first).await)
     }
 

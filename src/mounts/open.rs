@@ -206,11 +206,10 @@ impl Mounts {
 fn mount_snapshot(snapshots: &Root, name: &str) -> Result<Root, Fault> {
     let start = Instant::now();
     loop {
-        match Root::open(&snapshots.fd, name) {
-            Err(Fault::Io(error))
-                if Errno::from_io_error(&error) == Some(Errno::LOOP)
-                    && start.elapsed() < EXPIRY_WAIT => {}
-            opened => return opened,
+        let is_loop = |error| Errno::from_io_error(error) == Some(Errno::LOOP);
+        let opened = Root::open(&snapshots.fd, name);
+        if !matches!(&opened, Err(Fault::Io(error)) if is_loop(error)) {
+            return opened;
         }
         let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
         let listing = fs::openat(&snapshots.fd, ".", flags, Mode::empty())?;
@@ -218,6 +217,8 @@ fn mount_snapshot(snapshots: &Root, name: &str) -> Result<Root, Fault> {
         if !entries.any(|entry| entry.file_name().to_bytes() == name.as_bytes())
         {
             return Err(ErrorKind::NotMounted.into());
+        } else if start.elapsed() >= EXPIRY_WAIT {
+            return opened;
         }
         std::thread::sleep(EXPIRY_POLL);
     }

@@ -77,7 +77,8 @@ impl Consumer {
     /// you call [`ask_again_after`](Claim::ask_again_after).
     ///
     /// Cancel-safe, so a manager of many zones can make it one arm of its
-    /// `select!`.
+    /// `select!`. It speaks only for claims. A lease has its own
+    /// [`release_requested`](crate::Lease::release_requested).
     ///
     /// ```
     /// # use disk_lease::testing::TestSled;
@@ -114,8 +115,9 @@ impl Consumer {
     ///
     /// A claim is left for a later call while it has a handle, or while a retry
     /// with its key and root does, since that zone may be about to be installed.
-    /// Usually every claim has one and `exists` is never called, so call this on
-    /// every pass. Cancel-safe.
+    /// Usually every claim has one and `exists` is never called, so call this
+    /// on every pass. The claims of [`replace_setting`](Self::replace_setting)
+    /// are left alone too. Cancel-safe.
     ///
     /// ```
     /// # use disk_lease::{Claim, testing::TestSled};
@@ -145,13 +147,24 @@ impl Consumer {
         let consumer = self.clone();
         async move {
             let mut outcome = Ok(());
-            let unattended =
-                |gate: &Gate| gate.claims_without_handles(&consumer.name);
-            for claim in consumer.find_claims(unattended) {
-                match exists.clone()(&claim).await {
-                    Ok(true) => {}
-                    Ok(false) => claim.handle.retract_unless_found_since(),
-                    Err(error) => outcome = outcome.and(Err(error)),
+            for disk in consumer.unfinished_disks() {
+                let mut ids = disk.gate.claims_without_handles(&consumer.name);
+                ids.retain(|id| {
+                    !consumer.shared.is_setting(&id.consumer, &id.key)
+                });
+                for id in ids {
+                    // Its zone may have been started again while an earlier claim
+                    // was being looked into.
+                    let Some(handle) = disk.gate.claim_if_unattended(&id)
+                    else {
+                        continue;
+                    };
+                    let claim = Claim { disk: disk.clone(), handle };
+                    match exists.clone()(&claim).await {
+                        Ok(true) => {}
+                        Ok(false) => claim.handle.retract_unless_found_since(),
+                        Err(error) => outcome = outcome.and(Err(error)),
+                    }
                 }
             }
             outcome
@@ -165,8 +178,8 @@ impl Consumer {
     ///
     /// The old and the new place are both claimed under `key` while `apply`
     /// runs. If it succeeds, only the new one is. If it fails or panics, the
-    /// kernel may have either, so both stay until a later call succeeds or
-    /// [`reconcile_claims`](Self::reconcile_claims) tells them apart.
+    /// kernel may have either, so both stay until a later call succeeds, or you
+    /// [retract](Claim::retract) the one that is not in force.
     ///
     /// Calls with one key run one at a time. Once `apply` has started it runs
     /// to its end as a tokio task, so cancelling stops only the waiting.

@@ -27,8 +27,9 @@ impl Registry {
     ///
     /// # Errors
     ///
-    /// If the disk is not adopted, an enclosing dataset is withdrawn, a proof of
-    /// this one's withdrawal is held, or the mount table cannot be read.
+    /// If the disk is not adopted, an enclosing dataset is withdrawn, this one
+    /// is being destroyed or a proof of its withdrawal is held, or the mount
+    /// table cannot be read.
     pub async fn offer_dataset(
         &self,
         disk: DiskId,

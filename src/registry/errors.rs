@@ -91,7 +91,8 @@ pub enum FactError {
     /// A dataset that encloses the one offered is withdrawn.
     #[error("cannot offer a dataset within {0}, which is withdrawn")]
     ParentWithdrawn(DatasetName),
-    /// A [`Withdrawn`](crate::Withdrawn) for the dataset has not been dropped.
+    /// A [`Withdrawn`](crate::Withdrawn) for the dataset has not been dropped,
+    /// or a destroy is waiting for one.
     #[error("cannot offer {0} while a proof of its withdrawal is held")]
     ProofHeld(DatasetName),
     /// A first offer could not read the mount table, for this reason.

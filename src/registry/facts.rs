@@ -60,7 +60,7 @@ impl State {
         // During the import the disk may have been removed and then wanted
         // again, so that it needs a new adoption. If that is refused, inventory
         // shows the disk as pending or failed.
-        if was_imported && self.unwanted_at(&spec).is_none() {
+        if was_imported {
             _ = self.adopt(spec);
         }
     }
@@ -141,10 +141,16 @@ impl State {
     pub(super) fn release_again(&mut self, old: u64) -> u64 {
         let old = &self.adoptions[&old];
         let copy = (old.lifecycle.clone(), old.last_wanted);
+        let exporting =
+            old.release().map(|drain| drain.target.exporting.clone());
         let number = self.add_adoption(old.spec().clone());
         let new = self.adoption(number);
         (new.lifecycle, new.last_wanted) = copy;
         self.apply(number, Event::FoundInUse);
+        // An export under the old release may still be running.
+        let release = self.adoption(number).drains.get_mut(&None);
+        release.expect("it is releasing").target.exporting =
+            exporting.unwrap_or_default();
         number
     }
 

@@ -34,9 +34,10 @@ pub struct Inventory {
     pub generation: Option<Generation>,
     /// Every disk removed at this generation or before is relinquished.
     ///
-    /// It is absent until recovery is finished, and while a pool that was
-    /// found unwanted is releasing, since nothing says when that one was
-    /// removed.
+    /// It is absent until recovery is finished, and while a pool that was found
+    /// unwanted is releasing, since nothing says when that one was removed. It
+    /// is also absent while a U.2 pool is mounted that is neither wanted nor
+    /// adopted.
     pub relinquished_through: Option<Generation>,
     /// Every disk removed at this generation or before is exported, or has had
     /// its id, pool or hardware managed again. It is absent in the same cases.

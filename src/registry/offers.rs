@@ -32,7 +32,8 @@ impl Adoption {
         if let Some(outer) = name.enclosing().find(|n| withdrawal(n).is_some())
         {
             Err(FactError::ParentWithdrawn(outer))
-        } else if withdrawal(name).is_some_and(|drain| drain.proofs > 0) {
+        } else if withdrawal(name).is_some_and(|d| d.proofs + d.destroyers > 0)
+        {
             Err(FactError::ProofHeld(name.clone()))
         } else {
             Ok(())

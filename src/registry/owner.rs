@@ -153,7 +153,8 @@ impl Registry {
         self.0.update(|state| state.adopt(disk))
     }
 
-    /// Says that a disk's hardware went away. It drains like an expunged one.
+    /// Says that a disk's hardware went away. It is released like an expunged
+    /// one.
     /// Repeating it is harmless.
     ///
     /// # Errors
@@ -187,7 +188,7 @@ impl Registry {
 
     /// The state and holders of every disk.
     pub fn inventory(&self) -> Inventory {
-        self.0.read().inventory()
+        self.0.inventory()
     }
 
     /// One disk's part of the inventory, or `None` if the disk is unknown.

@@ -39,7 +39,9 @@ pub struct Recovery(pub(super) Arc<Shared>);
 
 impl Recovery {
     /// Claims a survivor's root and volumes for `consumer`, all or none. Its
-    /// use has begun already. `root` may be a zvol too.
+    /// use has begun already. `root` may be a zvol too. Keep the handle with a
+    /// zone, or else [`reconcile_claims`](Consumer::reconcile_claims) asks
+    /// about it as it does about a failed start.
     ///
     /// # Errors
     ///
@@ -99,7 +101,8 @@ impl Recovery {
         self.0.update(|state| {
             (state.recovered, state.affects_every_drain) = (true, true);
             let log = state.log.clone();
-            state.effects.push(Effect::Info(log, "recovery is finished"));
+            let note = Effect::Info(log, "recovery is finished");
+            state.effects.extend([note, Effect::ReadMounts]);
         });
     }
 

@@ -93,7 +93,8 @@ impl Release {
     /// scan that began after this call has passed. For an exported pool, a mount
     /// table that does not list it takes the scan's place.
     ///
-    /// Cancel-safe: for a second, the next call can use a cancelled one's scan.
+    /// Cancel-safe. If it is cancelled, a call within one second can reuse its
+    /// scan.
     ///
     /// # Errors
     ///

@@ -13,8 +13,8 @@ use std::sync::{Arc, Weak};
 use slog::{Logger, info, warn};
 use tokio::sync::{Mutex as AsyncMutex, Notify, watch};
 
-use super::RegistryConfig;
 use super::state::{Change, Effect, State};
+use super::{Inventory, RegistryConfig};
 use crate::audit::{Auditor, Scope};
 use crate::count::{Gate, Progress, Revoke};
 use crate::io::Disk;
@@ -89,6 +89,22 @@ impl Shared {
                     .for_each(|old| _ = state.release_again(old));
             });
         }
+    }
+
+    /// Whether `replace_setting` has been called with this key.
+    pub(super) fn is_setting(
+        &self,
+        consumer: &Arc<str>,
+        key: &Arc<str>,
+    ) -> bool {
+        self.settings
+            .lock()
+            .unwrap()
+            .contains_key(&(consumer.clone(), key.clone()))
+    }
+
+    pub(super) fn inventory(&self) -> Inventory {
+        self.read().inventory(&self.mounts.mounted_pools())
     }
 
     /// The lock that `replace_setting` holds for one consumer's key.

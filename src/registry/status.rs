@@ -10,7 +10,7 @@ use super::{
     Blockers, DiskState, DiskStatus, Inventory, Wait, WithdrawalStatus,
 };
 use crate::audit::Findings;
-use crate::names::{DiskId, DiskRef, DiskSpec, ErrorKind};
+use crate::names::{DiskId, DiskRef, DiskSpec, ErrorKind, PoolName};
 
 /// What inventory shows for an id, which may have had several adoptions.
 enum Current<'a> {
@@ -20,13 +20,22 @@ enum Current<'a> {
 }
 
 impl State {
-    pub(super) fn inventory(&self) -> Inventory {
+    pub(super) fn inventory(&self, mounted: &BTreeSet<PoolName>) -> Inventory {
+        // The owner has missed a U.2 that is mounted, so it may be one that was
+        // removed, and nothing has audited it.
+        let knows_every_pool = mounted.iter().all(|&pool| {
+            !matches!(pool, PoolName::External(_))
+                || self.spec(pool.into()).is_some()
+        });
+        let through = |outstanding| {
+            self.done_through(outstanding).filter(|_| knows_every_pool)
+        };
         let ids: BTreeSet<_> = self.known_disks().map(DiskSpec::id).collect();
         let disks = ids.into_iter().filter_map(|id| self.disk_status(id));
-        let exported_through = self.done_through(Adoption::awaits_export);
+        let exported_through = through(Adoption::awaits_export);
         Inventory {
             generation: self.intent.as_ref().map(|intent| intent.generation),
-            relinquished_through: self.done_through(|a| !a.is_over()),
+            relinquished_through: through(|a| !a.is_over()),
             exported_through: exported_through.min(self.export_limit),
             recovery_finished: self.recovered,
             disks: disks.collect(),

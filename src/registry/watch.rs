@@ -91,14 +91,15 @@ impl InventoryWatch {
     }
 
     /// Returns the inventory after the owner's next call, the next change of
-    /// state, or the next progress of a drain. Changes close together are
+    /// state, or the next time that a holder lets go of a disk or dataset that
+    /// is leaving. Changes close together are
     /// merged, and leases that come and go on a managed disk are not
     /// changes.
     ///
     /// Cancel-safe.
     pub async fn changed(&mut self) -> Inventory {
         self.next().await;
-        self.shared.read().inventory()
+        self.shared.inventory()
     }
 
     async fn next(&mut self) {

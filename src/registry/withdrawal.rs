@@ -28,7 +28,8 @@ pub struct Withdrawal(pub(super) Handle);
 
 /// Proof that a dataset was let go. While it exists, the dataset stays
 /// withdrawn. [`Registry::destroy_dataset`](crate::Registry::destroy_dataset)
-/// lends one, and a [`Withdrawal`] gives one.
+/// lends one, and keeps it until its closure ends. A [`Withdrawal`] gives one
+/// for other work, such as a remount.
 ///
 /// ```
 /// fn destroy(proof: &disk_lease::Withdrawn) -> std::process::Command {

@@ -129,7 +129,9 @@ impl TestSled {
         root
     }
 
-    /// The pools, for delegated datasets, snapshots, unmounting and restarts.
+    /// The pools, for delegated datasets, snapshots and unmounting. Their
+    /// [`registry`](TestPools::registry) is a restart: it knows nothing, and
+    /// this sled's methods go on using the first one.
     pub fn pools(&self) -> &TestPools {
         &self.pools
     }

@@ -264,3 +264,90 @@ async fn an_old_answer_retracts_no_use_that_began_after_it() -> TestResult {
     assert_eq!(held_by(&owner.want(2, &[])[0]), held);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_zone_that_restarts_during_a_reconciliation_is_skipped() -> TestResult
+{
+    let owner = Owner::managing(&[1]);
+    drop((owner.claim(1, "a")?, owner.claim(1, "b")?));
+    let retry = std::sync::OnceLock::new();
+    let exists = async |claim: &Claim| {
+        assert_eq!(claim.key(), "a");
+        retry.set(owner.claim(1, "b")?).unwrap();
+        anyhow::Ok(false)
+    };
+    owner.consumer.reconcile_claims(exists).await?;
+    assert_eq!(describe(&owner.status(1).holders), ["test: claim b"; 2]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn retries_do_not_multiply_when_two_disks_leave() -> TestResult {
+    let owner = Owner::managing(&[1, 2]);
+    let [root, volume] =
+        [1, 2].map(|n| owner.consumer.location(id(n), ZONE).unwrap());
+    let vm = owner
+        .consumer
+        .prepare_claim("vm", &root)?
+        .with_volume(&volume)?
+        .begin();
+    let other = owner.claim(1, "other")?;
+    owner.want(2, &[]);
+    assert_eq!(requests(&owner.consumer).len(), 2);
+
+    // Only the last call counts. The timer runs in order, so once `other` is
+    // asked again, the first call's delay has passed.
+    vm.ask_again_after(Duration::from_millis(200));
+    vm.ask_again_after(Duration::MAX);
+    other.ask_again_after(Duration::from_millis(201));
+    assert_eq!(soon(owner.consumer.next_request()).await.0, other);
+    assert_eq!(requests(&owner.consumer), []);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_volume_covers_the_datasets_nested_in_it_and_a_root_does_not()
+-> TestResult {
+    let owner = Owner::managing(&[1]);
+    let [root, volume] =
+        [ZONE, DEBUG].map(|name| owner.consumer.location(id(1), name).unwrap());
+    let zone = owner
+        .consumer
+        .prepare_claim("zone", &root)?
+        .with_volume(&volume)?
+        .begin();
+    let destroy = |name| start_destroy(&owner.registry, id(1), name).err();
+    assert!(matches!(
+        destroy(DEBUG.child("regions")?),
+        Some(ReleaseError::Claimed(_))
+    ));
+    assert_eq!(destroy(ZONE.child("other")?), None);
+
+    owner.registry.withdraw_dataset(id(1), ZONE.child("other")?)?;
+    assert_eq!(zone.release_request(), None);
+    let dataset = DEBUG.child("regions")?;
+    owner.registry.withdraw_dataset(id(1), dataset.clone())?;
+    let request = ReleaseRequest::Withdrawal { disk: id(1), dataset };
+    assert_eq!(soon(zone.release_requested()).await, Some(request));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_withdrawals_request_is_neither_repeated_nor_replaced() -> TestResult
+{
+    let owner = Owner::managing(&[1]);
+    let (_zone, lease) =
+        (owner.claim(1, "zone")?, owner.consumer.lease(id(1))?);
+    owner.offer(id(1), DEBUG)?;
+    let debug = lease.disk().dataset(DEBUG)?;
+    for expected in [1, 0] {
+        owner.registry.withdraw_dataset(id(1), ZONE)?;
+        assert_eq!(requests(&owner.consumer).len(), expected);
+    }
+    owner.registry.withdraw_dataset(id(1), DEBUG)?;
+    let fail = async |_: &_| Err::<(), _>(());
+    _ = owner.registry.destroy_dataset(id(1), DEBUG, PATIENCE, fail).await?;
+    let request = ReleaseRequest::Withdrawal { disk: id(1), dataset: DEBUG };
+    assert_eq!(debug.release_requested().await, request);
+    Ok(())
+}

@@ -278,3 +278,22 @@ async fn a_loss_reaches_an_earlier_adoption_only_of_the_same_disk() -> TestResul
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn fencing_a_stuck_disk_again_does_not_restart_its_deadline() -> TestResult
+{
+    let rig = Rig::new().await;
+    let _destroy = start_destroy(rig.registry(), rig.id, DEBUG)?;
+    let release = rig.registry().lose(rig.id)?;
+    let mut watch = rig.registry().watch();
+    release.fence();
+    let is_stuck = || {
+        rig.registry().disk_status(rig.id).unwrap().state.to_string() == "stuck"
+    };
+    while !is_stuck() {
+        soon(watch.changed()).await;
+    }
+    release.fence();
+    assert!(is_stuck());
+    Ok(())
+}

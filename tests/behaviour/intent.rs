@@ -257,3 +257,23 @@ fn the_generation_stays_right_when_old_records_are_dropped() -> TestResult {
     assert_eq!(owner.state(2), "managed");
     Ok(())
 }
+
+#[tokio::test]
+async fn repeated_intent_is_not_logged_as_new() -> TestResult {
+    let rig = Rig::new().await;
+    for _ in 0..2 {
+        rig.registry().use_only_these_disks(Generation(2), [])?;
+    }
+    assert_eq!(rig.log.find("new intent").len(), 2);
+    Ok(())
+}
+
+#[test]
+fn a_lost_m2s_id_can_be_wanted() -> TestResult {
+    let owner = Owner::managing(&[]);
+    owner.registry.adopt(m2(1))?;
+    let _held = owner.consumer.lease(id(1))?;
+    assert!(owner.registry.check_intent(Generation(2), [u2(1)]).is_err());
+    owner.registry.lose(id(1))?;
+    Ok(owner.registry.check_intent(Generation(2), [u2(1)])?)
+}

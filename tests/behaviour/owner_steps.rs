@@ -150,11 +150,15 @@ fn a_closure_that_its_runtime_drops_stays_counted() -> TestResult {
 #[tokio::test]
 async fn whatever_sees_an_exported_pool_mounted_releases_it_again() -> TestResult
 {
-    for witness in ["proof", "export", "locate", "offer"] {
+    for witness in ["proof", "export", "locate", "withdraw", "offer"] {
         let rig = Rig::new().await;
         let release = rig.expunge().await;
         export(&rig).await;
         let stale = proof(&release).await;
+        let zone =
+            rig.registry().consumer("test").prepare_zone_claim("oxz_a")?;
+        let volume = rig.sled.location(rig.id, DEBUG);
+        assert_eq!(kind(zone.with_volume(&volume)), ErrorKind::UnmanagedDisk);
         rig.sled.pools().import(release.pool())?;
         assert_eq!(progress(&rig), Removal::Exported);
         match witness {
@@ -167,6 +171,9 @@ async fn whatever_sees_an_exported_pool_mounted_releases_it_again() -> TestResul
                 );
             }
             "locate" => _ = rig.registry().consumer("test").locate("/").await,
+            "withdraw" => {
+                _ = rig.registry().withdraw_dataset(rig.other, DEBUG)?
+            }
             _ => rig.registry().offer_dataset(rig.other, DEBUG).await?,
         }
         // With the audit off, it is relinquished again at once.

@@ -161,3 +161,18 @@ fn a_pulled_disk_that_is_found_after_its_expungement_is_proved_afresh()
     assert_eq!(cause(), disk_lease::ReleaseCause::Unwanted { generation });
     Ok(())
 }
+
+#[tokio::test]
+async fn a_wait_for_a_disk_that_comes_back_is_woken() -> TestResult {
+    let owner = Owner::managing(&[1]);
+    let _zone = owner.claim(1, "zone")?;
+    let release = owner.registry.lose(id(1))?;
+    let wait = tokio::spawn(async move { release.relinquished().await });
+    tokio::task::yield_now().await;
+    owner.registry.adopt(u2(1))?;
+    assert_eq!(
+        soon(wait).await?.err(),
+        Some(disk_lease::ReleaseError::BackInUse)
+    );
+    Ok(())
+}

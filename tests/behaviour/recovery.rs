@@ -154,3 +154,22 @@ async fn a_survivor_delays_a_destroy_that_was_waiting_and_is_not_asked()
     assert_eq!(soon(destroy).await?, Ok(()));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_mounted_pool_that_the_owner_missed_is_not_called_done() -> TestResult
+{
+    let pools = TestPools::new();
+    pools.create(&format!("{}/{DEBUG}", pool(1)))?;
+    let log = slog::Logger::root(slog::Discard, slog::o!());
+    let (registry, recovery) = pools.registry(&log);
+    registry.use_only_these_disks(Generation(2), [])?;
+    recovery.finish();
+    let through = || {
+        let inventory = registry.inventory();
+        [inventory.relinquished_through, inventory.exported_through]
+    };
+    assert_eq!(through(), [None; 2]);
+    pools.export(pool(1))?;
+    assert_eq!(through(), [Some(Generation(2)); 2]);
+    Ok(())
+}

@@ -67,14 +67,17 @@ async fn setting_the_same_place_again_keeps_its_disk() -> TestResult {
 }
 
 #[tokio::test]
-async fn after_a_failure_the_kernel_says_which_place_is_in_force() -> TestResult
-{
+async fn a_setting_is_not_taken_for_a_failed_start() -> TestResult {
     let rig = Rig::new().await;
     start_move(&rig, Some(rig.id)).end(Ending::Succeeds);
     start_move(&rig, Some(rig.other)).end(Ending::Fails);
-    let is_in_force =
-        async |claim: &Claim| claim.path().await.map(|p| p == rig.dir);
-    rig.registry().consumer("dumps").reconcile_claims(is_in_force).await?;
+    let dumps = rig.registry().consumer("dumps");
+    _ = dumps.prepare_zone_claim("zone")?.begin();
+    dumps.reconcile_claims(async |_: &Claim| anyhow::Ok(false)).await?;
+    assert_eq!(held(&rig), [1, 1]);
+
+    // Whoever learns which place is in force can retract the other.
+    dumps.claims().remove(1).retract();
     assert_eq!(held(&rig), [1, 0]);
     Ok(())
 }

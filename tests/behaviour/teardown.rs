@@ -60,6 +60,8 @@ async fn a_destroy_that_does_not_succeed_leaves_no_trace() -> TestResult {
         let mut waiting =
             pin!(registry.destroy_dataset(rig.id, DEBUG, PATIENCE, hang));
         assert!(poll!(&mut waiting).is_pending() && !is_usable());
+        let offer = registry.offer_dataset(rig.id, DEBUG).await;
+        assert_eq!(offer, Err(FactError::ProofHeld(DEBUG)));
     }
     assert!(is_usable());
 
