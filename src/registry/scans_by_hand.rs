@@ -10,8 +10,8 @@ use super::lifecycle::Event;
 use super::offers::Reason;
 use super::scans::Standard;
 use super::state::{Effect, State};
-use crate::audit::Findings;
-use crate::count::Gate;
+use crate::audit::{Findings, Unanswered};
+use crate::count::{Gate, Holder};
 use crate::io::Disk;
 use crate::mounts::Mounts;
 use crate::{
@@ -231,4 +231,44 @@ fn only_a_holder_or_a_new_adoption_undoes_a_relinquished_disks_scan() {
     assert!(state.drain(&scan).unwrap().has_passed());
     state.add_adoption(spec());
     assert!(!state.drain(&scan).unwrap().has_passed());
+}
+
+#[test]
+fn an_overdue_disk_is_stuck_only_if_the_audit_names_a_process() {
+    let (pid, command) = (1, None);
+    let holder = Holder::Process { pid, command: None, uses: Vec::new() };
+    let silent =
+        |from| Findings { unanswered: vec![from], ..Findings::default() };
+    for (findings, is_stuck) in [
+        (Findings { holders: vec![holder], ..Findings::default() }, true),
+        (silent(Unanswered::Process { pid, command }), true),
+        (silent(Unanswered::MountTable), false),
+    ] {
+        let mut state = new_state();
+        let release = state.lose_or_fail(ID, Event::Lost).unwrap();
+        started_scan(&mut state).unwrap();
+        state.fence(&release);
+        state.apply(release.adoption, Event::FenceOverdue);
+        state.end_scan(&release, findings);
+        assert_eq!(state.adoptions[&release.adoption].is_stuck(), is_stuck);
+    }
+}
+
+#[test]
+fn a_fences_deadline_does_not_outlive_its_release() {
+    let mut state = new_state();
+    let old = state.lose_or_fail(ID, Event::Lost).unwrap();
+    state.fence(&old);
+    let deadlines = std::mem::take(&mut state.effects);
+    state.adopt(spec()).unwrap();
+    state.settle();
+    state.begin_import(spec()).unwrap();
+    let new = state.lose_or_fail(ID, Event::Lost).unwrap();
+    state.fence(&new);
+    for effect in deadlines {
+        if let Effect::After(_, overdue) = effect {
+            overdue(&mut state);
+        }
+    }
+    assert!(!state.adoptions[&new.adoption].is_stuck());
 }

@@ -264,3 +264,19 @@ async fn a_dataset_that_is_being_destroyed_is_neither_listed_nor_chosen()
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn a_disk_that_is_forgotten_before_its_export_still_counts() {
+    for is_first_exported in [true, false] {
+        let owner = Owner::managing(&[0]);
+        for n in 1..1030 {
+            let release = owner.want(n + 1, &[n.into()]).remove(0);
+            if n > 1 || is_first_exported {
+                export(&release).await;
+            }
+        }
+        assert!(owner.registry.disk_status(id(0)).is_none());
+        let expected = if is_first_exported { 1030 } else { 1 };
+        assert_eq!(owner.exported_through(), Some(expected));
+    }
+}
