@@ -12,7 +12,7 @@ use shuttle::{Config, Runner, thread};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use uuid::Uuid;
 
-use crate::count::{Hold, Origin, Use, Voucher};
+use crate::count::{Admission, Hold, Origin, Use};
 use crate::*;
 
 const ID: DiskId = DiskId(Uuid::from_u128(1));
@@ -358,7 +358,7 @@ fn run_command_over_debug(sled: Sled, disk: Arc<io::Disk>) {
     let origin = Origin::here("model".into());
     let places = [disk.root(DatasetName::DEBUG)];
     let hold =
-        Hold::take(&disk.gate, Voucher::Neighbour, origin, what, &places);
+        Hold::take(&disk.gate, Admission::Neighbour, origin, what, &places);
     if let Ok(_hold) = hold {
         sled.use_disk();
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use camino::Utf8Path;
 
 use super::{Lease, LeasedPath, Mode};
-use crate::count::{ClaimHandle, ClaimRecord, Origin, Part, Voucher};
+use crate::count::{Admission, ClaimHandle, ClaimRecord, Origin, Part};
 use crate::io::{Access, Disk, Use};
 use crate::names::{ErrorKind, Location, ReleaseRequest, Result};
 use crate::tasks::{Signal, first_of};
@@ -90,23 +90,23 @@ impl<M: Mode> LeasedPath<'_, M> {
     #[track_caller]
     pub fn prepare_claim(&self, key: impl AsRef<str>) -> Result<PendingClaim> {
         let lease = self.disk.lease;
-        let (voucher, origin) = (Voucher::Lease(lease.id), lease.origin()?);
+        let (admission, origin) = (Admission::Lease(lease.id), lease.origin()?);
         let root = &self.location;
-        PendingClaim::take(&lease.disk, voucher, origin, key.as_ref(), root)
+        PendingClaim::take(&lease.disk, admission, origin, key.as_ref(), root)
     }
 }
 
 impl PendingClaim {
     pub(crate) fn take(
         disk: &Arc<Disk>,
-        voucher: Voucher,
+        admission: Admission,
         origin: Origin,
         key: &str,
         root: &Location,
     ) -> Result<Self> {
         let record = ClaimRecord::new(origin.consumer(), key);
         Self { disk: disk.clone(), record }
-            .with_part(disk, voucher, origin, root)
+            .with_part(disk, admission, origin, root)
     }
 
     /// Adds a zvol or a delegated dataset, on any managed disk. It need not be
@@ -124,7 +124,7 @@ impl PendingClaim {
                 ErrorKind::UnmanagedDisk.error_at("claim", volume)
             })?;
         let origin = Origin::here(self.record.id.consumer.clone());
-        self.with_part(&disk, Voucher::None, origin, volume)
+        self.with_part(&disk, Admission::None, origin, volume)
     }
 
     /// Says that the use may now begin, so that dropping no longer lets go.
@@ -144,11 +144,11 @@ impl PendingClaim {
     pub(crate) fn with_part(
         mut self,
         disk: &Disk,
-        voucher: Voucher,
+        admission: Admission,
         origin: Origin,
         location: &Location,
     ) -> Result<Self> {
-        self.record.add_part(&disk.gate, voucher, origin, location)?;
+        self.record.add_part(&disk.gate, admission, origin, location)?;
         Ok(self)
     }
 

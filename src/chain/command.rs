@@ -9,7 +9,7 @@ use super::mode::runner;
 use super::{
     Async, Dataset, Lease, LeasedChild, LeasedPath, ManagedDisk, Mode,
 };
-use crate::count::{Hold, Origin, Use, Voucher};
+use crate::count::{Admission, Hold, Origin, Use};
 use crate::io::Order;
 use crate::names::{Fault, Location, Result};
 
@@ -197,10 +197,12 @@ impl<'lease, M: Mode> LeasedCommand<'lease, M> {
     #[track_caller]
     fn take_holds(&mut self, program: &str) -> Result<Origin> {
         for (lease, places) in &self.leases {
-            let (gate, voucher) = (&lease.disk.gate, Voucher::Lease(lease.id));
+            let (gate, admission) =
+                (&lease.disk.gate, Admission::Lease(lease.id));
             let what = Use::Command { program: program.into() };
-            let hold = Hold::take(gate, voucher, lease.origin()?, what, places)
-                .map_err(|kind| kind.error_quoting("run", program))?;
+            let hold =
+                Hold::take(gate, admission, lease.origin()?, what, places)
+                    .map_err(|kind| kind.error_quoting("run", program))?;
             self.launch.holds.push(hold);
         }
         self.leases[0].0.origin()

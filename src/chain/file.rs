@@ -205,7 +205,7 @@ impl<A: FileAccess, M: Mode> OwnedFile<A, M> {
     /// Like [`LeasedFile::close`].
     pub fn close(self) -> M::Output<'static, ()> {
         let Self { handle, lease, .. } = self;
-        // The descriptor's own ticket keeps the holder listed from here.
+        // The descriptor's own guard keeps the holder listed from here.
         lease.release();
         M::deliver(async { handle.close().await })
     }

@@ -6,7 +6,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use rustix::io::Errno;
 
 use super::{Async, Blocking, BlockingTask, LeasedPath, Mode, Op};
-use crate::count::{Hold, Origin, Use, Voucher};
+use crate::count::{Admission, Hold, Origin, Use};
 use crate::io::{Access, Order, entries};
 use crate::names::{ErrorKind, Fault, Result};
 use crate::tasks::{GivesSendFuture, detach, guarding};
@@ -174,11 +174,12 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
         let origin = lease.origin();
         async move {
             let (origin, what) = (origin?, Use::RealPath(path.location()));
-            let (gate, voucher) = (&lease.disk.gate, Voucher::Lease(lease.id));
+            let (gate, admission) =
+                (&lease.disk.gate, Admission::Lease(lease.id));
             let places = [path.location()];
             let hold = Hold::take(
                 gate,
-                voucher,
+                admission,
                 origin.clone(),
                 what.clone(),
                 &places,
@@ -216,7 +217,7 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
                 let (origin, what) = (origin.clone(), what.clone());
                 let (gate, root) = (&disk.gate, [disk.root(name)]);
                 let hold =
-                    Hold::take(gate, Voucher::Neighbour, origin, what, &root)
+                    Hold::take(gate, Admission::Neighbour, origin, what, &root)
                         .map_err(|kind| kind.error_at("hold", &root[0]))?;
                 holds.push(hold);
             }

@@ -14,7 +14,7 @@ use camino::Utf8PathBuf;
 use tokio::sync::watch;
 
 use super::datasets::Cover;
-use super::{Gate, Hold, Origin, Progress, Request, Use, Voucher};
+use super::{Admission, Gate, Hold, Origin, Progress, Request, Use};
 use crate::names::{Location, ReleaseRequest, Result};
 
 static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
@@ -84,7 +84,7 @@ impl ClaimRecord {
     pub(crate) fn add_part(
         &mut self,
         gate: &Arc<Gate>,
-        voucher: Voucher,
+        admission: Admission,
         origin: Origin,
         location: &Location,
     ) -> Result<()> {
@@ -97,7 +97,7 @@ impl ClaimRecord {
             let cover = Cover::new(location, is_volume);
             let hold = Hold::covering(
                 gate,
-                voucher,
+                admission,
                 origin,
                 what,
                 vec![cover.clone()],

@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 
 use super::claims::Claims;
 use super::datasets::{Cover, Datasets};
-use super::holder::{Activity, External, HolderRecord, TicketRecord};
+use super::holder::{Activity, External, HolderRecord, WorkRecord};
 use super::{HolderId, Origin, Request, Revoke, Use};
 use crate::names::{DatasetName, ErrorKind, ReleaseRequest};
 use crate::sync::{Mutex, MutexGuard};
@@ -46,7 +46,7 @@ pub(super) struct Count {
     /// Why the disk was last asked for. It is kept if the disk returns.
     pub(super) last_request: Option<Request>,
     pub(super) holders: Slab<HolderRecord>,
-    pub(super) tickets: Slab<TicketRecord>,
+    pub(super) guards: Slab<WorkRecord>,
     pub(super) datasets: Datasets,
     leases: usize,
     pub(super) claims: Claims,
@@ -62,7 +62,7 @@ impl Gate {
             phase: Phase::Pending,
             last_request: None,
             holders: Slab::new(),
-            tickets: Slab::new(),
+            guards: Slab::new(),
             datasets: Datasets::default(),
             leases: 0,
             claims: Claims::new(),
@@ -100,8 +100,7 @@ impl Gate {
     pub(crate) fn withdraw(&self, name: &DatasetName) {
         let mut count = self.lock();
         let held = count.holders.iter().flat_map(|(_, h)| h.covers());
-        let work =
-            count.tickets.iter().filter(|(_, t)| t.is_within(Some(name)));
+        let work = count.guards.iter().filter(|(_, t)| t.is_within(Some(name)));
         let users = held.filter(|c| c.delays(name)).count() + work.count();
         count.datasets.withdraw(name, users);
     }
@@ -161,7 +160,7 @@ impl Gate {
     pub(crate) fn shrink(&self) {
         let mut count = self.lock();
         count.holders.shrink_to_fit();
-        count.tickets.shrink_to_fit();
+        count.guards.shrink_to_fit();
     }
 
     /// Ends every lease on the disk, or only the work within `dataset`, and
@@ -172,10 +171,10 @@ impl Gate {
     ) -> Vec<Arc<dyn Revoke>> {
         let mut count = self.lock();
         let mut files = Vec::new();
-        for (_, ticket) in &mut count.tickets {
-            if !ticket.fenced && ticket.is_within(dataset) {
-                ticket.fenced = true;
-                if let Activity::OpenFile(file) = &ticket.activity {
+        for (_, guard) in &mut count.guards {
+            if !guard.fenced && guard.is_within(dataset) {
+                guard.fenced = true;
+                if let Activity::OpenFile(file) = &guard.activity {
                     files.extend(file.upgrade());
                 }
             }
@@ -302,7 +301,7 @@ impl Count {
             purpose: None,
             external: external.map(Box::new),
             held: true,
-            tickets: 0,
+            guards: 0,
         };
         holder.covers().iter().for_each(|cover| self.datasets.add_user(cover));
         HolderId { slot: self.holders.insert(holder), serial }
@@ -311,7 +310,7 @@ impl Count {
     /// Forgets a holder that has let go and has no work left.
     pub(super) fn remove_if_done(&mut self, slot: usize) -> Option<Progress> {
         let mut progress = None;
-        if !self.holders[slot].held && self.holders[slot].tickets == 0 {
+        if !self.holders[slot].held && self.holders[slot].guards == 0 {
             let holder = self.holders.remove(slot);
             for cover in holder.covers() {
                 progress = progress.max(self.leave_dataset(cover));

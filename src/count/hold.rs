@@ -20,7 +20,7 @@ pub(crate) enum Use {
 
 /// What entitles a new [`Hold`] to its disk.
 #[derive(Clone, Copy)]
-pub(crate) enum Voucher {
+pub(crate) enum Admission {
     Lease(HolderId),
     /// The disk is mounted below a path that is leased on another. It must be
     /// open, or draining and still held.
@@ -45,33 +45,33 @@ impl Hold {
     /// Fails if any of those is withdrawn.
     pub(crate) fn take(
         gate: &Arc<Gate>,
-        voucher: Voucher,
+        admission: Admission,
         origin: Origin,
         what: Use,
         places: &[Location],
     ) -> Result<Self, ErrorKind> {
         let covers = places.iter().map(|place| Cover::new(place, true));
-        Self::covering(gate, voucher, origin, what, covers.collect())
+        Self::covering(gate, admission, origin, what, covers.collect())
     }
 
     pub(super) fn covering(
         gate: &Arc<Gate>,
-        voucher: Voucher,
+        admission: Admission,
         origin: Origin,
         what: Use,
         covers: Vec<Cover>,
     ) -> Result<Self, ErrorKind> {
         let mut count = gate.lock();
-        match (voucher, count.phase) {
-            (Voucher::Lease(lease), _) => _ = count.active(lease)?,
-            (Voucher::Recovery, _) | (_, Phase::Open) => {}
-            (Voucher::Neighbour, Phase::Draining)
+        match (admission, count.phase) {
+            (Admission::Lease(lease), _) => _ = count.active(lease)?,
+            (Admission::Recovery, _) | (_, Phase::Open) => {}
+            (Admission::Neighbour, Phase::Draining)
                 if !count.holders.is_empty() => {}
             (_, Phase::Pending) => return Err(ErrorKind::Pending),
             (_, Phase::Draining) => return Err(ErrorKind::Releasing),
             (_, Phase::Fenced) => return Err(ErrorKind::Fenced),
         }
-        if !matches!(voucher, Voucher::Recovery)
+        if !matches!(admission, Admission::Recovery)
             && covers.iter().any(|cover| count.datasets.refuses(cover))
         {
             return Err(ErrorKind::Withdrawn);

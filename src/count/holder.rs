@@ -56,11 +56,13 @@ pub(super) struct HolderRecord {
     /// False once the holder has let go or been fenced. The record stays for as
     /// long as it has operations or open files.
     pub(super) held: bool,
-    pub(super) tickets: usize,
+    /// The number of its operations and open files.
+    pub(super) guards: usize,
 }
 
 impl HolderRecord {
-    /// The datasets that the holder uses by existing, apart from its tickets.
+    /// The datasets that the holder itself uses, apart from its operations and
+    /// open files. A lease uses none.
     pub(super) fn covers(&self) -> &[Cover] {
         self.external.as_ref().map_or(&[], |external| &external.covers)
     }
@@ -71,14 +73,14 @@ pub(super) enum Activity {
     OpenFile(Weak<dyn Revoke>),
 }
 
-pub(super) struct TicketRecord {
+pub(super) struct WorkRecord {
     pub(super) holder: usize,
     pub(super) location: Location,
     pub(super) activity: Activity,
     pub(super) fenced: bool,
 }
 
-impl TicketRecord {
+impl WorkRecord {
     /// Whether the work is on the disk at all, or else within `dataset`.
     pub(super) fn is_within(&self, dataset: Option<&DatasetName>) -> bool {
         dataset.is_none_or(|name| {

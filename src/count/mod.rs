@@ -11,13 +11,13 @@ mod hold;
 mod holder;
 mod report;
 mod requests;
-mod ticket;
+mod work;
 
 pub(crate) use claims::{ClaimHandle, ClaimRecord, Part};
 pub(crate) use datasets::Request;
 pub(crate) use gate::{Gate, Progress};
-pub(crate) use hold::{Hold, Use, Voucher};
+pub(crate) use hold::{Admission, Hold, Use};
 pub(crate) use holder::{HolderId, Origin};
 pub(crate) use report::rounded;
 pub use report::{Holder, Operation, ProcessUse};
-pub(crate) use ticket::{Revoke, Ticket};
+pub(crate) use work::{Revoke, WorkGuard};

@@ -175,11 +175,11 @@ impl Gate {
         let now = Instant::now();
 
         let mut work = HashMap::<_, (Vec<_>, Vec<_>)>::new();
-        let tickets = count.tickets.iter().map(|(_, ticket)| ticket);
-        for ticket in tickets.filter(|t| t.is_within(dataset)) {
-            let (files, operations) = work.entry(ticket.holder).or_default();
-            let location = ticket.location.clone();
-            match ticket.activity {
+        let guards = count.guards.iter().map(|(_, guard)| guard);
+        for guard in guards.filter(|t| t.is_within(dataset)) {
+            let (files, operations) = work.entry(guard.holder).or_default();
+            let location = guard.location.clone();
+            match guard.activity {
                 Activity::OpenFile(_) => files.push(location),
                 Activity::Operation { action, since } => {
                     let (action, age) = (action.to_owned(), now - since);

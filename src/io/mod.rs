@@ -1,7 +1,8 @@
 //! A disk's I/O: each operation is written once, as blocking code, and runs on
 //! the caller's thread or on the disk's.
 //!
-//! Nothing here knows of lifetimes. Every descriptor and job has a ticket.
+//! Nothing here knows of lifetimes. Every descriptor and job has a `WorkGuard`,
+//! which keeps its disk counted.
 
 pub(crate) mod copy;
 mod disk;

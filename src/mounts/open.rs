@@ -88,7 +88,7 @@ impl Mounts {
             return Ok((root, path));
         }
 
-        let (root, path, is_vouched_for) = match self.source {
+        let (root, path, is_confirmed) = match self.source {
             Source::Directories => {
                 let root = self.find_directory(location)?;
                 (root, self.usual_place(location), true)
@@ -96,7 +96,7 @@ impl Mounts {
             _ => self.find_mount(location)?,
         };
         let path = Arc::<Utf8Path>::from(path);
-        if is_vouched_for {
+        if is_confirmed {
             let mut verified = self.verified.write().unwrap();
             if verified.len() >= MAX_VERIFIED {
                 verified.clear();

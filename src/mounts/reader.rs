@@ -40,11 +40,11 @@ pub(crate) struct Remembered {
 pub(super) struct Reader {
     root: Utf8PathBuf,
     thread: Pool,
-    state: Mutex<State>,
+    state: Mutex<ReaderState>,
 }
 
 #[derive(Default)]
-struct State {
+struct ReaderState {
     last: Arc<Table>,
     remembered: Remembered,
     /// Numbered in the order of asking.
@@ -142,7 +142,7 @@ impl Reader {
     }
 }
 
-impl State {
+impl ReaderState {
     fn record(&mut self, table: Table) {
         let Remembered { by_device } = &mut self.remembered;
         // A filesystem's first mount says which dataset it is. Any later mounts

@@ -8,7 +8,7 @@ use camino::Utf8Path;
 use super::Consumer;
 use super::state::State;
 use crate::chain::{Claim, PendingClaim};
-use crate::count::{ClaimHandle, Gate, Voucher};
+use crate::count::{Admission, ClaimHandle, Gate};
 use crate::io::Disk;
 use crate::names::{
     DatasetName, ErrorKind, Fault, Location, ReleaseRequest, Result,
@@ -31,7 +31,7 @@ impl Consumer {
     ) -> Result<PendingClaim> {
         let disk = self.shared.read().claimable(location)?;
         let (key, origin) = (key.as_ref(), self.origin());
-        PendingClaim::take(&disk, Voucher::None, origin, key, location)
+        PendingClaim::take(&disk, Admission::None, origin, key, location)
     }
 
     /// Chooses a disk that offers [`ZONE`](DatasetName::ZONE), as
@@ -63,7 +63,13 @@ impl Consumer {
         }
         self.choose_disk(DatasetName::ZONE, |disk| {
             let root = disk.root(root.clone());
-            PendingClaim::take(disk, Voucher::None, origin.clone(), name, &root)
+            PendingClaim::take(
+                disk,
+                Admission::None,
+                origin.clone(),
+                name,
+                &root,
+            )
         })
     }
 
@@ -229,7 +235,7 @@ impl Consumer {
                 let disk = consumer.shared.read().claimable(place)?;
                 let pending = PendingClaim::take(
                     &disk,
-                    Voucher::None,
+                    Admission::None,
                     origin,
                     &key,
                     place,

@@ -9,7 +9,7 @@ use super::Consumer;
 use super::shared::Shared;
 use super::state::Effect;
 use crate::chain::{Claim, PendingClaim};
-use crate::count::Voucher;
+use crate::count::Admission;
 use crate::io::Disk;
 use crate::names::{DiskSpec, Location, Result};
 
@@ -55,13 +55,14 @@ impl Recovery {
         root: &Location,
         volumes: &[Location],
     ) -> Result<Claim> {
-        let (voucher, origin) = (Voucher::Recovery, consumer.origin());
+        let (admission, origin) = (Admission::Recovery, consumer.origin());
         let (key, disk) = (key.as_ref(), self.disk_for(root)?);
         let mut claim =
-            PendingClaim::take(&disk, voucher, origin.clone(), key, root)?;
+            PendingClaim::take(&disk, admission, origin.clone(), key, root)?;
         for volume in volumes {
             let disk = self.disk_for(volume)?;
-            claim = claim.with_part(&disk, voucher, origin.clone(), volume)?;
+            claim =
+                claim.with_part(&disk, admission, origin.clone(), volume)?;
         }
         Ok(claim.begin())
     }

@@ -266,6 +266,18 @@ async fn an_old_answer_retracts_no_use_that_began_after_it() -> TestResult {
 }
 
 #[tokio::test]
+async fn a_retry_with_another_root_does_not_shield_a_failed_start() -> TestResult
+{
+    let owner = Owner::managing(&[1]);
+    let root = owner.claim(1, "zone")?.location().join("elsewhere")?;
+    let retry = owner.consumer.prepare_claim("zone", &root)?.begin();
+    let exists = async |claim: &Claim| anyhow::Ok(claim.location() == root);
+    owner.consumer.reconcile_claims(exists).await?;
+    assert_eq!(owner.consumer.claims(), [retry]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_zone_that_restarts_during_a_reconciliation_is_skipped() -> TestResult
 {
     let owner = Owner::managing(&[1]);

@@ -24,7 +24,7 @@ use crate::sync::thread;
 
 pub(crate) struct FileHandle {
     pub(crate) file: Arc<OpenFile>,
-    ticket_slot: usize,
+    guard_slot: usize,
     runner: Runner,
     closer: Closer,
     position: u64,
@@ -57,10 +57,10 @@ impl FileHandle {
         role: Role,
         staging: Option<Staging>,
     ) -> Result<Self, Fault> {
-        let (file, ticket_slot) = OpenFile::new(at, opened, role, staging)?;
+        let (file, guard_slot) = OpenFile::new(at, opened, role, staging)?;
         Ok(Self {
             file,
-            ticket_slot,
+            guard_slot,
             runner: Runner::Pool,
             closer: Closer::Opener(thread::current().id()),
             position: 0,
@@ -98,7 +98,7 @@ impl FileHandle {
     #[track_caller]
     pub(crate) fn lend(&self) -> Result<(Arc<Disk>, HolderId)> {
         let disk = self.file.disk.clone();
-        match disk.gate.lend_to_file(self.ticket_slot, &*self.file) {
+        match disk.gate.lend_to_file(self.guard_slot, &*self.file) {
             Ok(lease) => Ok((disk, lease)),
             Err(kind) => {
                 Err(kind.error_at("take ownership of", self.location()))

@@ -9,7 +9,7 @@ use rustix::buffer::spare_capacity;
 use rustix::io::{pread, pwritev, retry_on_intr, writev};
 use slog::error;
 
-use crate::count::{Revoke, Ticket};
+use crate::count::{Revoke, WorkGuard};
 use crate::io::staging::Staging;
 use crate::io::{Access, Disk, Job, Order, Runner, Use};
 use crate::mounts::stat::{FileId, Stat};
@@ -29,11 +29,11 @@ pub(crate) struct OpenFile {
     is_fenced: AtomicBool,
 }
 
-/// Fields drop in order, so the ticket outlives the rest (invariant 4).
+/// Fields drop in order, so the guard outlives the rest (invariant 4).
 struct Descriptor {
     file: File,
     staging: Option<Staging>,
-    _ticket: Ticket,
+    _guard: WorkGuard,
 }
 
 /// What a file was opened as.
@@ -57,7 +57,7 @@ pub(crate) enum FileJob {
 }
 
 impl OpenFile {
-    /// Counts a file that an operation has opened. Also gives its ticket's slot.
+    /// Counts a file that an operation has opened. Also gives its guard's slot.
     pub(super) fn new(
         at: &Access,
         (file, stat): (File, Stat),
@@ -73,11 +73,11 @@ impl OpenFile {
             failure: OnceLock::new(),
             is_fenced: AtomicBool::new(false),
         });
-        // Locked first, so a fence that sees the ticket finds the descriptor.
+        // Locked first, so a fence that sees the guard finds the descriptor.
         let mut descriptor = open.descriptor.lock().unwrap();
-        let _ticket = at.ticket.for_file(Arc::downgrade(&open) as Weak<_>)?;
-        let slot = _ticket.slot();
-        *descriptor = Some(Arc::new(Descriptor { file, staging, _ticket }));
+        let _guard = at.guard.for_file(Arc::downgrade(&open) as Weak<_>)?;
+        let slot = _guard.slot();
+        *descriptor = Some(Arc::new(Descriptor { file, staging, _guard }));
         drop(descriptor);
         Ok((open, slot))
     }

@@ -52,7 +52,7 @@ impl<T: Send + 'static> Job<T> {
             return Self::done(work());
         }
         let (reply, job) = Self::awaiting_reply(&scheduler.log);
-        // `work` is consumed first, so its ticket goes before the caller wakes.
+        // `work` is consumed first, so its guard goes before the caller wakes.
         let awaited = scheduler.submit(order, || reply.send(work()));
         Self { _awaited: Some(awaited), ..job }
     }

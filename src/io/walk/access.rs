@@ -6,7 +6,7 @@ use rustix::fs::Mode;
 use rustix::io::Errno;
 
 use super::dir::{Dir, permission_bits};
-use crate::count::{HolderId, Ticket};
+use crate::count::{HolderId, WorkGuard};
 use crate::io::{Disk, Job, Order, Runner};
 use crate::names::{Error, ErrorKind, Fault, Location, Result};
 
@@ -14,11 +14,11 @@ use crate::names::{Error, ErrorKind, Fault, Location, Result};
 /// dropped.
 ///
 /// The operation only borrows this, so whatever it opens is closed, or has a
-/// ticket of its own, before this ticket goes.
+/// guard of its own, before this guard goes.
 pub(crate) struct Access {
     pub(crate) disk: Arc<Disk>,
     pub(crate) location: Location,
-    pub(in crate::io) ticket: Ticket,
+    pub(in crate::io) guard: WorkGuard,
     pub(in crate::io) action: &'static str,
     /// The mode that the caller chose for whatever this creates.
     pub(super) mode: Option<Mode>,
@@ -32,11 +32,11 @@ impl Access {
         location: Location,
         mode: Option<u32>,
     ) -> Result<Self> {
-        let ticket =
-            Ticket::for_operation(&disk.gate, lease, action, &location)
+        let guard =
+            WorkGuard::for_operation(&disk.gate, lease, action, &location)
                 .map_err(|kind| kind.error_at(action, &location))?;
         let (disk, mode) = (disk.clone(), mode.map(permission_bits));
-        Ok(Self { disk, location, ticket, action, mode })
+        Ok(Self { disk, location, guard, action, mode })
     }
 
     pub(crate) fn start<T: Send + 'static>(
@@ -119,6 +119,6 @@ impl Access {
 
     /// Fails after a fence, so that a long operation stops.
     pub(in crate::io) fn proceed(&self) -> Result<(), Fault> {
-        Ok(self.ticket.check()?)
+        Ok(self.guard.check()?)
     }
 }

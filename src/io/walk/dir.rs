@@ -9,7 +9,7 @@ use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::path::Arg;
 
-use crate::count::Ticket;
+use crate::count::WorkGuard;
 use crate::mounts::stat::{SEARCH, Stat};
 use crate::mounts::{Boundaries, Root};
 use crate::names::{ErrorKind, Fault, FileType};
@@ -64,16 +64,16 @@ impl Dir {
         fs::unlinkat(&self.fd, name, AtFlags::REMOVEDIR).map_err(not_empty)
     }
 
-    /// Calls `visit` with each name but `.` and `..`, until `ticket` is fenced.
+    /// Calls `visit` with each name but `.` and `..`, until `guard` is fenced.
     /// The directory must have been entered to read, and not yet been read.
     pub(super) fn for_each_name(
         &self,
-        ticket: &Ticket,
+        guard: &WorkGuard,
         mut visit: impl FnMut(&CStr) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
         for (index, entry) in fs::Dir::new(self.fd.try_clone()?)?.enumerate() {
             if index % NAMES_PER_FENCE_CHECK == 0 {
-                ticket.check()?;
+                guard.check()?;
             }
             let entry = entry?;
             if !matches!(entry.file_name().to_bytes(), b"." | b"..") {

@@ -117,7 +117,7 @@ pub(crate) fn sweep(at: &Access) -> Result<usize, Fault> {
     at.require_live()?;
     let dir = at.readable_dir()?;
     let mut removed = 0;
-    dir.for_each_name(&at.ticket, |name| {
+    dir.for_each_name(&at.guard, |name| {
         let is_abandoned = |name| {
             is_temporary(name)
                 && !at.disk.temporary_names.lock().unwrap().contains(name)

@@ -61,7 +61,7 @@ struct Lister<'a> {
 
 impl Lister<'_> {
     fn scan(&mut self, dir: &Dir, place: &Location) -> Result<(), Fault> {
-        dir.for_each_name(&self.at.ticket, |raw| {
+        dir.for_each_name(&self.at.guard, |raw| {
             let name = match raw.to_str() {
                 Ok(name) if place.reserves(name) => return Ok(()),
                 Ok(name) => name,
@@ -130,7 +130,7 @@ pub(crate) fn remove_dir_all(at: &Access) -> Result<(), Fault> {
         if entered.map_err(cursor.blame(at, &name))? {
             steps.push(Step::Up);
             let dir = cursor.dir()?;
-            dir.for_each_name(&at.ticket, |name| {
+            dir.for_each_name(&at.guard, |name| {
                 let removed = dir.stat(name).and_then(|stat| {
                     match require_same_mount(stat)?.metadata.is_dir() {
                         true => steps.push(Step::Down(name.into())),

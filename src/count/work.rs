@@ -1,10 +1,10 @@
-//! Tickets: one for each operation in flight and each open file (invariant 4).
+//! Guards that count each operation in flight and each open file (invariant 4).
 
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use super::gate::Count;
-use super::holder::{Activity, TicketRecord};
+use super::holder::{Activity, WorkRecord};
 use super::{Gate, HolderId, Origin};
 use crate::names::{ErrorKind, Location};
 
@@ -15,12 +15,12 @@ pub(crate) trait Revoke: Send + Sync {
 }
 
 /// Keeps its holder counted, even after the lease is dropped or fenced.
-pub(crate) struct Ticket {
+pub(crate) struct WorkGuard {
     gate: Arc<Gate>,
     slot: usize,
 }
 
-impl Ticket {
+impl WorkGuard {
     /// Admits an operation.
     pub(crate) fn for_operation(
         gate: &Arc<Gate>,
@@ -36,7 +36,7 @@ impl Ticket {
         if affected.is_some_and(|cover| count.datasets.refuses(&cover)) {
             return Err(ErrorKind::Withdrawn);
         }
-        let slot = count.add_ticket(lease.slot, location.clone(), activity);
+        let slot = count.add_guard(lease.slot, location.clone(), activity);
         Ok(Self { gate: gate.clone(), slot })
     }
 
@@ -48,7 +48,7 @@ impl Ticket {
         let mut count = self.gate.lock();
         let operation = count.unfenced(self.slot)?;
         let (holder, location) = (operation.holder, operation.location.clone());
-        let slot = count.add_ticket(holder, location, Activity::OpenFile(file));
+        let slot = count.add_guard(holder, location, Activity::OpenFile(file));
         Ok(Self { gate: self.gate.clone(), slot })
     }
 
@@ -74,52 +74,52 @@ impl Gate {
         file: &dyn Revoke,
     ) -> Result<HolderId, ErrorKind> {
         let mut count = self.lock();
-        let ticket = count.tickets.get(slot).filter(|ticket| {
-            !ticket.fenced
-                && matches!(&ticket.activity, Activity::OpenFile(open)
+        let guard = count.guards.get(slot).filter(|guard| {
+            !guard.fenced
+                && matches!(&guard.activity, Activity::OpenFile(open)
                     if std::ptr::addr_eq(open.as_ptr(), file))
         });
-        let lender = ticket.ok_or(ErrorKind::Fenced)?.holder;
+        let lender = guard.ok_or(ErrorKind::Fenced)?.holder;
         let consumer = count.holders[lender].origin.consumer.clone();
         let id = count.lend(lender, Origin::here(consumer));
-        count.tickets[slot].holder = id.slot;
-        count.holders[id.slot].tickets += 1;
-        count.holders[lender].tickets -= 1;
+        count.guards[slot].holder = id.slot;
+        count.holders[id.slot].guards += 1;
+        count.holders[lender].guards -= 1;
         let progress = count.remove_if_done(lender);
         self.report(count, progress);
         Ok(id)
     }
 }
 
-impl Drop for Ticket {
+impl Drop for WorkGuard {
     fn drop(&mut self) {
         let mut count = self.gate.lock();
-        let ticket = count.tickets.remove(self.slot);
-        count.holders[ticket.holder].tickets -= 1;
-        let dataset = count.datasets.affected_by(&ticket.location);
+        let guard = count.guards.remove(self.slot);
+        count.holders[guard.holder].guards -= 1;
+        let dataset = count.datasets.affected_by(&guard.location);
         let dataset = dataset.and_then(|cover| count.leave_dataset(&cover));
-        let disk = count.remove_if_done(ticket.holder);
+        let disk = count.remove_if_done(guard.holder);
         self.gate.report(count, dataset.max(disk));
     }
 }
 
 impl Count {
-    fn add_ticket(
+    fn add_guard(
         &mut self,
         holder: usize,
         location: Location,
         activity: Activity,
     ) -> usize {
-        self.holders[holder].tickets += 1;
+        self.holders[holder].guards += 1;
         if let Some(cover) = self.datasets.affected_by(&location) {
             self.datasets.add_user(&cover);
         }
-        let ticket = TicketRecord { holder, location, activity, fenced: false };
-        self.tickets.insert(ticket)
+        let guard = WorkRecord { holder, location, activity, fenced: false };
+        self.guards.insert(guard)
     }
 
-    fn unfenced(&self, slot: usize) -> Result<&TicketRecord, ErrorKind> {
-        let ticket = &self.tickets[slot];
-        if ticket.fenced { Err(ErrorKind::Fenced) } else { Ok(ticket) }
+    fn unfenced(&self, slot: usize) -> Result<&WorkRecord, ErrorKind> {
+        let guard = &self.guards[slot];
+        if guard.fenced { Err(ErrorKind::Fenced) } else { Ok(guard) }
     }
 }
