@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::process::{
-    Pid, Signal, getpgrp, kill_process, kill_process_group,
+    Pid, Signal, getpid, kill_process, kill_process_group,
     test_kill_process_group,
 };
 use tokio::sync::watch;
@@ -94,10 +94,13 @@ fn stop_with_descendants(groups: &mut Vec<Pid>) {
         }
         stopped = groups.len();
         let all = processes();
+        // `getpgrp` panics in a container whose first group was made outside it.
+        let own = all.iter().find(|p| p.id == getpid().as_raw_pid());
+        let own_group = own.map(|process| process.group);
         let members = all.iter().filter(|p| groups.contains(&p.group));
         let members: BTreeSet<_> = members.map(|p| p.id).collect();
         for child in all.iter().filter(|p| members.contains(&p.parent)) {
-            if child.group == getpgrp() {
+            if Some(child.group) == own_group {
                 // It has joined this process's own group, which must survive.
                 _ = Pid::from_raw(child.id)
                     .map(|id| kill_process(id, Signal::KILL));

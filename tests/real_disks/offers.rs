@@ -65,6 +65,8 @@ enum Use {
     BindMount,
     OtherNamespace,
     MappingOnly,
+    /// Like `Direct`, in a dataset that was also offered before it was mounted.
+    OfferedEarly,
 }
 
 macro_rules! tests {
@@ -83,6 +85,7 @@ tests! {
     a_lazy_unmount_hides_no_process_in_a_bind_mount: BindMount;
     a_lazy_unmount_hides_no_process_in_another_namespace: OtherNamespace;
     a_lazy_unmount_hides_no_process_with_only_a_mapping: MappingOnly;
+    a_lazy_unmount_hides_no_process_after_a_repeated_offer: OfferedEarly;
 }
 
 /// The unmount follows the offer at once, so an offer that only started a read
@@ -90,10 +93,16 @@ tests! {
 async fn offer_and_unmount_lazily(how: Use) {
     let Some((sled, ids)) = sled::isolated::<20>().await else { return };
     for id in ids {
+        if how == Use::OfferedEarly {
+            sled.registry()
+                .offer_dataset(id, DATA.parse().unwrap())
+                .await
+                .unwrap();
+        }
         let dir = mount_dataset(&sled, id, DATA);
         let bound = scratch().join("bound");
         let outsiders = match how {
-            Use::Direct => Outsiders::using(&dir),
+            Use::Direct | Use::OfferedEarly => Outsiders::using(&dir),
             Use::NestedDataset => {
                 let nested = format!("{DATA}/nested");
                 Outsiders::using(&mount_dataset(&sled, id, &nested))

@@ -56,8 +56,8 @@ pub fn mount_debug(sled: &TestSled, id: DiskId) -> Volume {
 
 /// Makes a first offer of the debug dataset, as an owner does after mounting it.
 ///
-/// The test sled offered it before anything was mounted there, and a repeated
-/// offer would not wait for the mount table. So this withdraws it first.
+/// The test sled offered it before anything was mounted there, and a test may
+/// have mounted something there before. So this withdraws it first.
 pub async fn offer_debug(sled: &TestSled, id: DiskId) {
     sled.registry().withdraw_dataset(id, DatasetName::DEBUG).unwrap();
     sled.registry().offer_dataset(id, DatasetName::DEBUG).await.unwrap();
