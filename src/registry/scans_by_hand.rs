@@ -272,3 +272,14 @@ fn a_fences_deadline_does_not_outlive_its_release() {
     }
     assert!(!state.adoptions[&new.adoption].is_stuck());
 }
+
+#[test]
+fn a_disk_that_is_released_again_waits_for_its_earlier_export() {
+    let mut state = new_state();
+    want(&mut state, 2, &[]);
+    let old = started_scan(&mut state).unwrap();
+    state.end_scan(&old, Findings::default());
+    let _running = old.exporting.try_lock().unwrap();
+    state.release_again(old.adoption);
+    assert!(started_scan(&mut state).unwrap().exporting.try_lock().is_err());
+}

@@ -297,3 +297,20 @@ async fn fencing_a_stuck_disk_again_does_not_restart_its_deadline() -> TestResul
     assert!(is_stuck());
     Ok(())
 }
+
+#[test]
+fn a_disk_that_is_wanted_anew_fails_under_a_release_of_its_own() -> TestResult {
+    let owner = Owner::managing(&[1]);
+    owner.want(2, &[]);
+    assert!(matches!(
+        owner.registry.lose(id(1))?.cause(),
+        ReleaseCause::Expunged { .. }
+    ));
+    owner.want(3, &[1]);
+    assert_eq!(
+        owner.registry.fail(id(1), "no key")?.cause(),
+        ReleaseCause::Failed
+    );
+    assert_eq!(owner.status(1).state, failed("no key"));
+    Ok(())
+}
