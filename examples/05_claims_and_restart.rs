@@ -67,15 +67,20 @@ async fn main() -> io::Result<()> {
     // The VM is still running. Only recovery can claim a disk that is leaving.
     let vms = registry.consumer("instances");
     assert!(vms.prepare_claim("oxz_vm", &zvol).is_err());
-    drop(recovery.claim(&vms, "oxz_vm", &root, &[zvol])?);
+    let running = recovery.claim(&vms, "oxz_vm", &root, &[zvol])?;
     recovery.finish();
     assert_eq!(release.blockers().holders[0].consumer(), Some("instances"));
 
     // A manager hears each request once, with its zone's name and the reason.
     let (claim, request) = vms.next_request().await;
     println!("{} must stop: {request}", claim.key());
+    // If this were the claim of an earlier try, the VM would not need to stop.
+    assert_eq!(claim, running);
     match halt(claim.key()).await {
-        Ok(()) => claim.retract(),
+        Ok(()) => {
+            claim.retract();
+            drop(running); // Every handle holds the disk.
+        }
         Err(_) => claim.ask_again_after(Duration::from_secs(5)),
     }
     println!("{} is relinquished", release.relinquished().await?.pool());

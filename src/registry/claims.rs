@@ -83,7 +83,10 @@ impl Consumer {
     /// you call [`ask_again_after`](Claim::ask_again_after).
     ///
     /// Cancel-safe, so a manager of many zones can make it one arm of its
-    /// `select!`. It speaks only for claims. A lease has its own
+    /// `select!`. Such a manager compares the claim with the handle that it
+    /// keeps for the zone, since a failed start's claim has the same key, and
+    /// drops that handle once the zone has halted. This speaks only for claims.
+    /// A lease has its own
     /// [`release_requested`](crate::Lease::release_requested).
     ///
     /// ```
