@@ -18,6 +18,8 @@ pub enum Handle {
     RealPath(Arc<Lease>, mpsc::Sender<()>, JoinHandle<Result<()>>),
     /// A claim whose handles have all been dropped, by its key.
     Abandoned(String),
+    /// The claim of a kernel setting, by its key.
+    Setting(String),
     Import(Underway),
     Destroy(Underway),
 }
@@ -82,7 +84,7 @@ impl Handle {
                 thread.join().unwrap().unwrap();
             }
             Self::PendingClaim(claim) => drop(claim),
-            Self::Lease(_) | Self::Abandoned(_) => {}
+            Self::Lease(_) | Self::Abandoned(_) | Self::Setting(_) => {}
             Self::Import(call) | Self::Destroy(call) => drop(call),
         }
     }

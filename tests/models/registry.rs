@@ -140,7 +140,8 @@ impl World {
             "import", "import", "lose", "recover", "recover", "lease", "lease",
             "lease", "claim", "pass on", "pass on", "pass on", "end", "end",
             "end", "end", "end", "prove", "prove", "spend", "spend", "fence",
-            "fence", "spend", "destroy", "cancel", "cancel", "abandon",
+            "fence", "spend", "destroy", "cancel", "cancel", "abandon", "zone",
+            "setting",
         ]);
         case.note((step, spec));
         let (id, key) = (disk_id(spec.id), case.steps.len().to_string());
@@ -212,6 +213,33 @@ impl World {
                 self.proofs.push(Proof::Held(proof));
             }
             "spend" => self.spend(case)?,
+            "zone" => {
+                let zone = self.consumer.prepare_zone_claim(&key);
+                assert_eq!(
+                    zone.is_ok(),
+                    (0..NAMES).any(|n| self.managed(n).is_some())
+                );
+                let zone = zone.ok()?.begin();
+                let chosen =
+                    self.managed(zone.location().disk().0.as_u128() as u8);
+                self.keep(
+                    Handle::Claim(zone),
+                    User::new(chosen.expect("it is managed")),
+                );
+            }
+            "setting" => {
+                let managed =
+                    self.managed(spec.id).filter(|m| m.shares_pool(spec));
+                let call = self.start_setting(&key, Some(&root));
+                assert_eq!(call.is_some(), managed.is_some());
+                let call = call?;
+                if case.one_in(2) {
+                    call.cancel();
+                }
+                // However it ends, the kernel may have the place.
+                call.end(case.pick(&ENDINGS));
+                self.keep(Handle::Setting(key), User::new(managed?));
+            }
             "destroy" => self.destroy(case, spec.id, &key)?,
             "cancel" => {
                 let exports =
@@ -280,8 +308,10 @@ impl World {
         let is_refused = case.one_in(2)
             && users.any(|(handle, user)| {
                 use Handle::*;
-                matches!(handle, Claim(_) | PendingClaim(_) | Abandoned(_))
-                    && user.spec == spec
+                matches!(
+                    handle,
+                    Claim(_) | PendingClaim(_) | Abandoned(_) | Setting(_)
+                ) && user.spec == spec
             });
         let name = if is_refused { ZONE } else { key.parse().unwrap() };
         let registry = self.registry.clone();
@@ -422,6 +452,9 @@ impl World {
                 }
             }
             Handle::Destroy(destroy) => destroy.end(ending),
+            Handle::Setting(key) => {
+                self.start_setting(&key, None).unwrap().end(Ending::Succeeds)
+            }
             Handle::Abandoned(gone) => self.reconcile(&gone),
             Handle::Import(import) if user.evicted.is_none() => {
                 import.end(ending);
@@ -430,6 +463,18 @@ impl World {
             handle => handle.end(),
         }
         Some(())
+    }
+
+    fn start_setting(
+        &self,
+        key: &str,
+        place: Option<&Location>,
+    ) -> Option<Underway> {
+        let call = Underway::start(|work| {
+            self.consumer
+                .replace_setting(key, place, async |_| work.run().await)
+        });
+        call.ok()
     }
 
     /// Only the abandoned claims are looked into.
@@ -537,7 +582,9 @@ impl World {
         let asked = users.filter(|(_, user)| user.is_asked).filter_map(
             |(handle, _)| match handle {
                 Handle::Claim(claim) => Some(claim.key().to_owned()),
-                Handle::Abandoned(key) => Some(key.clone()),
+                Handle::Abandoned(key) | Handle::Setting(key) => {
+                    Some(key.clone())
+                }
                 _ => None,
             },
         );
