@@ -4,7 +4,8 @@ use std::future::poll_fn;
 use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::{Pin, pin};
-use std::task::Poll;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
 
 use tokio::task::JoinError;
 
@@ -83,4 +84,33 @@ pub(crate) async fn run_until<T, S>(
         Poll::Pending => work.as_mut().poll(cx).map(Ok),
     })
     .await
+}
+
+/// Runs a future to its end on this thread.
+///
+/// Blocking callers run their own jobs, and seldom wait for another thread's,
+/// so the first try needs no waker.
+pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> T {
+    // On a runtime's thread, tokio's budget could otherwise ask `work` to yield
+    // to a scheduler that cannot run until this returns.
+    let mut work = pin!(tokio::task::coop::unconstrained(work));
+    let mut poll = |cx: &mut Context<'_>| work.as_mut().poll(cx);
+    if let Poll::Ready(result) = poll(&mut Context::from_waker(Waker::noop())) {
+        return result;
+    }
+    let waker = Waker::from(Arc::new(Unpark(std::thread::current())));
+    loop {
+        match poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(result) => return result,
+            Poll::Pending => std::thread::park(),
+        }
+    }
+}
+
+struct Unpark(std::thread::Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
 }

@@ -160,7 +160,7 @@ impl<'lease, A: FileAccess, M: Mode> LeasedFile<'lease, A, M> {
     pub fn into_owned(self) -> Result<OwnedFile<A, M>> {
         let Self { handle, lease: _borrow, state } = self;
         let handle = handle.closed_by_pool();
-        let (disk, id) = handle.lend()?;
+        let (disk, id) = handle.file.lend()?;
         Ok(OwnedFile { handle, lease: Lease { disk, id }, state })
     }
 }

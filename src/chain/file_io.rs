@@ -10,14 +10,14 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncSeek, AsyncWrite, ReadBuf};
 
-use super::mode::block_on;
 use super::{
     Async, Blocking, FileAccess, LeasedFile, Mode, OwnedFile, StagedFile,
     Writable,
 };
-use crate::io::{FileHandle, FileJob, OpenFile};
+use crate::io::{FileHandle, OpenFile, Use};
 use crate::mounts::stat::Stat;
 use crate::names::{Location, Metadata, Result};
+use crate::tasks::block_on;
 
 /// Buffered calls are always ready, so they must count against the task's
 /// budget, or a busy stream would never yield to the runtime.
@@ -34,10 +34,10 @@ fn cooperatively<T>(
 /// Runs `work` after the file's earlier jobs.
 fn run<M: Mode, T: Send + 'static>(
     handle: &FileHandle,
-    job: FileJob,
+    usage: Use,
     work: impl FnOnce(&OpenFile) -> Result<T> + Send + 'static,
 ) -> M::Output<'_, T> {
-    M::deliver(async move { handle.start(job, work).await })
+    M::deliver(async move { handle.start(usage, work).await })
 }
 
 /// Gives a file type, which has a `handle` and ends with a mode parameter, the
@@ -52,7 +52,7 @@ macro_rules! readable {
 
             /// The file's metadata, counting the bytes accepted so far.
             pub fn metadata(&self) -> M::Output<'_, Metadata> {
-                run::<M, _>(&self.handle, FileJob::Read, |file| {
+                run::<M, _>(&self.handle, Use::ReadsFile, |file| {
                     file.call("stat", |file| Ok(Stat::of(file)?.metadata))
                 })
             }
@@ -60,28 +60,28 @@ macro_rules! readable {
             /// The same as std's type, for code such as
             /// `tar::Header::set_metadata`. It holds no path or descriptor.
             pub fn std_metadata(&self) -> M::Output<'_, std::fs::Metadata> {
-                run::<M, _>(&self.handle, FileJob::Read, |file| {
+                run::<M, _>(&self.handle, Use::ReadsFile, |file| {
                     file.call("stat", File::metadata)
                 })
             }
 
             /// Writes out what was accepted, and makes the file durable.
             pub fn sync_all(&self) -> M::Output<'_, ()> {
-                run::<M, _>(&self.handle, FileJob::Read, |file| {
+                run::<M, _>(&self.handle, Use::ReadsFile, |file| {
                     file.sync(File::sync_all)
                 })
             }
 
             /// Like [`sync_all`](Self::sync_all), and may leave out its times.
             pub fn sync_data(&self) -> M::Output<'_, ()> {
-                run::<M, _>(&self.handle, FileJob::Read, |file| {
+                run::<M, _>(&self.handle, Use::ReadsFile, |file| {
                     file.sync(File::sync_data)
                 })
             }
 
             /// Sets the file's permission bits, such as `0o600`.
             pub fn set_permissions(&self, mode: u32) -> M::Output<'_, ()> {
-                run::<M, _>(&self.handle, FileJob::Change, move |file| {
+                run::<M, _>(&self.handle, Use::ChangesFile, move |file| {
                     file.call("set the permissions of", |file| {
                         file.set_permissions(Permissions::from_mode(mode))
                     })
@@ -90,7 +90,7 @@ macro_rules! readable {
 
             /// Sets the file's times, after the bytes accepted so far.
             pub fn set_times(&self, times: FileTimes) -> M::Output<'_, ()> {
-                run::<M, _>(&self.handle, FileJob::Change, move |file| {
+                run::<M, _>(&self.handle, Use::ChangesFile, move |file| {
                     file.call("set the times of", |file| file.set_times(times))
                 })
             }
@@ -151,7 +151,7 @@ macro_rules! writable {
         impl<M: Mode> $file<$($param,)* M> {
             /// Shortens the file, or extends it with zeros. The position stays.
             pub fn set_len(&self, len: u64) -> M::Output<'_, ()> {
-                run::<M, _>(&self.handle, FileJob::Change, move |file| {
+                run::<M, _>(&self.handle, Use::ChangesFile, move |file| {
                     file.set_len(len)
                 })
             }

@@ -3,6 +3,7 @@
 //! A method that makes the next link lives in that link's file, so
 //! `Lease::disk` is in `disk`, and no two files import each other.
 
+mod batches;
 mod blocking_task;
 mod child;
 mod claim;

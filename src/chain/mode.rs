@@ -1,14 +1,14 @@
 //! Async or blocking, as a type parameter on the chain.
 
 use std::fmt;
-use std::pin::{Pin, pin};
-use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 use super::pipe::Pipe;
 use super::sealed::Sealed;
 use crate::io::Runner;
 use crate::names::Result;
+use crate::tasks::block_on;
 
 /// How the chain's operations deliver their results.
 ///
@@ -110,35 +110,6 @@ impl Mode for Blocking {
         work: impl Future<Output = Result<T>> + Send + 'lease,
     ) -> Result<T> {
         block_on(work)
-    }
-}
-
-/// Runs a future to its end on this thread.
-///
-/// Blocking callers run their own jobs, and seldom wait for another thread's,
-/// so the first try needs no waker.
-pub(super) fn block_on<T>(work: impl Future<Output = T>) -> T {
-    // On a runtime's thread, tokio's budget could otherwise ask `work` to yield
-    // to a scheduler that cannot run until this returns.
-    let mut work = pin!(tokio::task::coop::unconstrained(work));
-    let mut poll = |cx: &mut Context<'_>| work.as_mut().poll(cx);
-    if let Poll::Ready(result) = poll(&mut Context::from_waker(Waker::noop())) {
-        return result;
-    }
-    let waker = Waker::from(Arc::new(Unpark(std::thread::current())));
-    loop {
-        match poll(&mut Context::from_waker(&waker)) {
-            Poll::Ready(result) => return result,
-            Poll::Pending => std::thread::park(),
-        }
-    }
-}
-
-struct Unpark(std::thread::Thread);
-
-impl Wake for Unpark {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
     }
 }
 

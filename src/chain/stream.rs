@@ -1,5 +1,6 @@
 //! A range of a file as a response body.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -10,7 +11,7 @@ use futures_core::Stream;
 
 use super::{Async, FileAccess, Lease, LeasedPath, Mode, Op, OwnedFile};
 use crate::io::content::{RangeStart, start_range};
-use crate::io::{Access, CHUNK, Chunks, FileHandle, Order, Role, Runner, Use};
+use crate::io::{Access, CHUNK, FileHandle, Job, Order, Runner, Use};
 use crate::names::{Error, Fault, Location, Metadata, ReleaseRequest, Result};
 
 /// Enough that the disk's thread has work while the caller is being woken.
@@ -43,10 +44,12 @@ const CHUNKS_AHEAD: usize = 4;
 /// short.
 #[must_use = "a stream does nothing until it is polled"]
 pub struct FileStream {
-    /// Bytes that were read as the file was opened, and come before `chunks`.
+    /// The offsets of the bytes that the stream has yet to give.
+    range: Range<u64>,
+    /// The first of those bytes, if they were read as the file was opened.
     first_chunk: Vec<u8>,
-    chunks: Chunks,
-    end: u64,
+    /// The reads that have started, each with the offset at which it should end.
+    reads: VecDeque<(u64, Job<Result<Vec<u8>>>)>,
     /// Absent once there is nothing more to read.
     file: Option<FileHandle>,
     location: Location,
@@ -74,16 +77,12 @@ impl<'lease> LeasedPath<'lease> {
             let order = Order::new(&location, Use::Reads);
             let start =
                 Access::new(disk, lease.id, "read", location.clone(), None)?
-                    .start(Runner::Pool, order, |at| {
-                        start_range(at, Role::Plain, choose)
-                    });
+                    .start(Runner::Pool, order, |at| start_range(at, choose));
             let RangeStart { stat, range, first_chunk, rest } = start.await?;
             let stream = FileStream {
-                chunks: Chunks::starting_at(
-                    range.start + first_chunk.len() as u64,
-                ),
+                range,
                 first_chunk,
-                end: range.end,
+                reads: VecDeque::new(),
                 file: rest.map(FileHandle::closed_by_pool),
                 location,
                 lease,
@@ -97,9 +96,9 @@ impl<A: FileAccess> OwnedFile<A> {
     /// Streams the bytes at these offsets, whatever the file's position.
     pub fn into_stream(self, range: Range<u64>) -> FileStream {
         FileStream {
+            range,
             first_chunk: Vec::new(),
-            chunks: Chunks::starting_at(range.start),
-            end: range.end,
+            reads: VecDeque::new(),
             location: self.location(),
             file: Some(self.handle.run_by(Runner::Pool)),
             lease: self.lease,
@@ -110,7 +109,7 @@ impl<A: FileAccess> OwnedFile<A> {
 impl FileStream {
     /// The offsets of the bytes that the stream has yet to give.
     pub fn range(&self) -> Range<u64> {
-        self.chunks.offset() - self.first_chunk.len() as u64..self.end
+        self.range.clone()
     }
 
     /// Where the file was when it was opened.
@@ -131,26 +130,39 @@ impl FileStream {
     }
 
     fn read_ahead(&mut self) {
-        if let Some(handle) = &self.file {
-            let source = (&handle.file, Runner::Pool);
-            self.chunks.read_ahead(source, CHUNK, CHUNKS_AHEAD, self.end);
+        let Some(handle) = &self.file else { return };
+        let unread = self.range.start + self.first_chunk.len() as u64;
+        let mut offset = self.reads.back().map_or(unread, |(end, _)| *end);
+        while self.reads.len() < CHUNKS_AHEAD && offset < self.range.end {
+            let len = CHUNK.min(self.range.end - offset);
+            let read = handle.file.start_read(offset, len);
+            offset += len;
+            self.reads.push_back((offset, read));
         }
     }
 
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Vec<u8>>> {
-        let chunk = match std::mem::take(&mut self.first_chunk) {
-            first if first.is_empty() => ready!(self.chunks.poll_next(cx))?,
-            first => first,
-        };
+        let mut chunk = std::mem::take(&mut self.first_chunk);
+        if chunk.is_empty()
+            && let Some((end, read)) = self.reads.front_mut()
+        {
+            chunk = ready!(Pin::new(read).poll(cx)).flatten()?;
+            // After a short read, the later ones are at the wrong offsets.
+            let is_short = self.range.start + (chunk.len() as u64) < *end;
+            self.reads.pop_front();
+            if is_short {
+                self.reads.clear();
+            }
+        }
         // A fence ends the stream even if chunks were read before it.
         self.file.iter().try_for_each(|handle| handle.file.check("read"))?;
         if chunk.is_empty() {
-            let why =
-                format!("it has no byte at offset {}", self.range().start);
+            let why = format!("it has no byte at offset {}", self.range.start);
             let error = io::Error::new(io::ErrorKind::UnexpectedEof, why);
             let error = Fault::from(error).error_at("read", &self.location);
             return Poll::Ready(Err(error));
         }
+        self.range.start += chunk.len() as u64;
         Poll::Ready(Ok(chunk))
     }
 }
@@ -162,7 +174,8 @@ impl Stream for FileStream {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Bytes>>> {
-        if self.range().is_empty() {
+        if self.range.is_empty() {
+            self.reads.clear();
             self.file = None;
             return Poll::Ready(None);
         }
@@ -171,7 +184,7 @@ impl Stream for FileStream {
         match chunk {
             Ok(_) => self.read_ahead(),
             // Nothing follows an error.
-            Err(_) => self.chunks = Chunks::starting_at(self.end),
+            Err(_) => self.range.start = self.range.end,
         }
         Poll::Ready(Some(chunk.map(Bytes::from).map_err(Error::received)))
     }

@@ -1,15 +1,17 @@
 //! A request's body, written to a file as it arrives.
 
 use std::future::poll_fn;
+use std::io::SeekFrom;
 use std::pin::{Pin, pin};
 use std::task::Poll;
 
 use bytes::Bytes;
 use futures_core::Stream;
 
+use super::batches::Batches;
 use super::{LeasedPath, StagedFile};
 use crate::io::content::{self, Open};
-use crate::io::{Access, Batches, FileHandle, Order, Runner, Use, staging};
+use crate::io::{Access, FileHandle, Order, Use, staging};
 use crate::names::{Fault, Result};
 
 /// Writing a stream.
@@ -97,9 +99,10 @@ impl<'lease> LeasedPath<'lease> {
         let mut body = Batches::new(body, 0);
         let opened =
             self.start_writing("stage", staging::stage, true, &mut body);
-        let file = opened.await?.expect("the file was kept open");
+        let mut file = opened.await?.expect("the file was kept open");
         poll_fn(|cx| body.poll_written(cx)).await?;
-        let staged = StagedFile::new(file.at(body.offset));
+        file.start_seek(SeekFrom::Start(body.offset))?;
+        let staged = StagedFile::new(file);
         Ok(body.end.transpose().map(|_| staged))
     }
 
@@ -119,11 +122,11 @@ impl<'lease> LeasedPath<'lease> {
         })
         .await;
         let keep_open = keep_open || body.end.is_none();
-        let first = body.take();
+        let write_first = body.take();
         let order = Order::new(&self.location, Use::Destroys);
         let mut opening = pin!(self.run_in(action, order, move |at| {
             let handle = open(at)?;
-            first.write_to(&handle.file).map_err(Fault::Complete)?;
+            write_first(&handle.file).map_err(Fault::Complete)?;
             Ok(keep_open.then_some(handle))
         }));
         let opened = poll_fn(|cx| {
@@ -135,7 +138,7 @@ impl<'lease> LeasedPath<'lease> {
         });
         let Some(handle) = opened.await? else { return Ok(None) };
         let handle = handle.closed_by_pool();
-        body.start_writes(&handle.file, Runner::Pool).await?;
+        body.start_writes(&handle.file).await?;
         Ok(Some(handle))
     }
 }

@@ -56,12 +56,15 @@ impl Gate {
         Arc::unwrap_or_clone(self.wait_for(first).await)
     }
 
-    /// Has the holders that wait for a request look again.
+    /// Has the holders that wait for a request or a fence look again.
     pub(crate) fn wake_holders(&self) {
         self.requested.notify_waiters();
     }
 
-    async fn wait_for<T>(&self, request: impl Fn() -> Option<T>) -> T {
+    pub(super) async fn wait_for<T>(
+        &self,
+        request: impl Fn() -> Option<T>,
+    ) -> T {
         loop {
             // A `Notified` sees `notify_waiters` from the moment it is made.
             let notified = self.requested.notified();

@@ -57,36 +57,23 @@ impl WorkGuard {
         self.gate.lock().unfenced(self.slot).map(drop)
     }
 
-    pub(crate) fn slot(&self) -> usize {
-        self.slot
+    /// Returns once [`check`](Self::check) fails.
+    pub(crate) async fn fenced(&self) -> ErrorKind {
+        self.gate.wait_for(|| self.check().err()).await
     }
-}
 
-impl Gate {
     /// Moves an open file to a new lease of its own, for the same consumer.
     ///
-    /// The file's handle is alive, so only a fence can have closed it and freed
-    /// its `slot` for another.
+    /// The file borrows its old lease, so this never ends that holder.
     #[track_caller]
-    pub(crate) fn lend_to_file(
-        &self,
-        slot: usize,
-        file: &dyn Revoke,
-    ) -> Result<HolderId, ErrorKind> {
-        let mut count = self.lock();
-        let guard = count.guards.get(slot).filter(|guard| {
-            !guard.fenced
-                && matches!(&guard.activity, Activity::OpenFile(open)
-                    if std::ptr::addr_eq(open.as_ptr(), file))
-        });
-        let lender = guard.ok_or(ErrorKind::Fenced)?.holder;
+    pub(crate) fn lend(&self) -> Result<HolderId, ErrorKind> {
+        let mut count = self.gate.lock();
+        let lender = count.unfenced(self.slot)?.holder;
         let consumer = count.holders[lender].origin.consumer.clone();
         let id = count.lend(lender, Origin::here(consumer));
-        count.guards[slot].holder = id.slot;
+        count.guards[self.slot].holder = id.slot;
         count.holders[id.slot].guards += 1;
         count.holders[lender].guards -= 1;
-        let progress = count.remove_if_done(lender);
-        self.report(count, progress);
         Ok(id)
     }
 }

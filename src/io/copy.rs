@@ -1,217 +1,183 @@
-//! Copying a file. On one disk that is one job. Between two it is a series of
-//! jobs that each touch one disk only, so that a hung disk cannot hold the other
+//! Copying a file, a piece at a time.
+//!
+//! On one disk that is one job. Between two disks it is a job on each, joined
+//! by a channel. Each job touches only its own disk, and gives up waiting for
+//! the other when its own is fenced, so a hung disk cannot hold a healthy one
 //! (invariant 8).
 //!
 //! A cancelled copy runs on until it ends or one of its disks is asked for.
 
-use std::future::poll_fn;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::Write;
 use std::sync::Arc;
 
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{Semaphore, mpsc, watch};
 
-use super::content::{RangeStart, open_copy, open_to_read, start_range};
-use super::file::Role;
-use super::sched::{Reservation, Scheduler};
-use super::{
-    Access, CHUNK, Chunks, FileHandle, FileJob, Job, OpenFile, Order, Runner,
-    Use,
-};
+use super::content::{Opened, open_copy, open_to_read};
+use super::file::{CHUNK, read_chunk};
+use super::{Access, Job, Order, Runner, Use};
 use crate::mounts::stat::Stat;
-use crate::names::{Error, ErrorKind, Fault, Result};
-use crate::tasks::run_until;
-use crate::threads::spawn_detached;
+use crate::names::{ErrorKind, Fault, Result};
+use crate::tasks::{block_on, run_until};
 
-/// How often a copy on one disk looks to see whether it should stop.
-const BYTES_PER_CHECK: u64 = 16 * 1024 * 1024;
-/// Further copies from one disk to another wait, and take no descriptor. Each
-/// pair of disks has its own limit, so a hung disk uses up no other pair's.
+/// Further copies from one disk to another wait, and take no thread or
+/// descriptor. Each pair of disks has its own limit, so a hung disk uses up no
+/// other pair's.
 const MAX_COPIES: usize = 16;
+/// The channel between two disks holds this many pieces.
+const CHANNEL_SIZE: usize = 3;
+/// A small file that grows while it is copied is read this much at a time.
+const MIN_PIECE: u64 = 16 * 1024;
+
+/// This is closed once the caller has cancelled the copy.
+type Caller = watch::Sender<()>;
+
+struct Piece {
+    bytes: Vec<u8>,
+    is_last: bool,
+    source: Stat,
+}
+
+/// The file that is being copied. Fields drop in order, so it is closed before
+/// its guard goes (invariant 4).
+struct Source {
+    opened: Option<Opened>,
+    offset: u64,
+    caller: Caller,
+    at: Access,
+}
 
 pub(crate) async fn copy(
     from: Access,
     to: Access,
     runner: Runner,
 ) -> Result<u64> {
-    if Arc::ptr_eq(&from.disk, &to.disk) {
-        let order = source_order(&from).and(&to.location, Use::Destroys);
-        let (caller, _until_cancelled) = oneshot::channel();
-        let copy = move |from: &Access| on_one_disk(from, &to, &caller);
-        return from.start(runner, order, copy).await;
-    }
-    // This stands against the destination from its first byte to its last.
-    let unfinished = Fault::from(io::Error::other("the copy stopped partway"))
-        .error_at(to.action, &to.location);
-    let copied = match runner {
-        Runner::Caller => in_steps(from, to, runner, unfinished.clone()).await,
-        Runner::Pool => past_cancellation(from, to, unfinished.clone()).await,
-    };
-    // The caller is about to learn how the copy ended.
-    unfinished.received();
-    copied
-}
-
-fn source_order(from: &Access) -> Order {
-    Order::new(&from.location, Use::CopiesFrom)
-}
-
-fn on_one_disk(
-    from: &Access,
-    to: &Access,
-    caller: &oneshot::Sender<()>,
-) -> Result<u64, Fault> {
-    let source = open_to_read(from)?;
-    let is_asked_for = |at: &Access| {
-        at.disk
-            .gate
-            .request(None, Some(&at.location.enclosing_dataset()))
-            .is_some()
-    };
-    let fill = |file: &std::fs::File| {
-        // std has the kernel copy where it can, and else uses this buffer.
-        let size = source.stat.metadata.len().clamp(1, CHUNK);
-        let mut file = BufWriter::with_capacity(size as usize, file);
-        let mut copied = 0;
-        loop {
-            let mut part = (&source.file).take(BYTES_PER_CHECK);
-            copied += io::copy(&mut part, &mut file)?;
-            if part.limit() > 0 {
-                return Ok(file.flush().map(|()| copied)?);
-            }
-            from.proceed().and(to.proceed())?;
-            if caller.is_closed() && (is_asked_for(from) || is_asked_for(to)) {
-                return Err(ErrorKind::Releasing.into());
-            }
-        }
-    };
-    let copied = to.run(|to| open_copy(to, &source.stat)?.rewrite(to, fill));
-    copied.map_err(Fault::Complete)
-}
-
-/// Dropped if the caller cancels a copy between disks. It then reserves both
-/// paths, so that later calls wait for the copy, and tells the copy so.
-struct OnCancel {
-    ends: [(Arc<Scheduler>, Order); 2],
-    copy: Option<oneshot::Sender<[Reservation; 2]>>,
-}
-
-impl Drop for OnCancel {
-    fn drop(&mut self) {
-        if let Some(copy) = self.copy.take_if(|copy| !copy.is_closed()) {
-            _ = copy
-                .send(self.ends.clone().map(|(on, order)| on.reserve(order)));
-        }
-    }
-}
-
-/// Runs the steps of a copy apart from the caller, who only awaits the result.
-async fn past_cancellation(
-    from: Access,
-    to: Access,
-    unfinished: Error,
-) -> Result<u64> {
-    let slots =
-        (from.disk.copy_slots.lock().unwrap().entry(to.location.pool()))
-            .or_insert_with(|| Semaphore::new(MAX_COPIES).into())
-            .clone();
-    let slot = slots.acquire_owned().await;
-
-    let (sender, mut cancelled) = oneshot::channel();
-    let ends = [
-        (from.disk.scheduler.clone(), source_order(&from)),
-        (to.disk.scheduler.clone(), Order::new(&to.location, Use::Destroys)),
-    ];
-    let _on_cancel = OnCancel { ends, copy: Some(sender) };
-    let [source_wanted, destination_wanted] = [&from, &to].map(|at| {
-        let (gate, dataset) =
-            (at.disk.gate.clone(), at.location.enclosing_dataset());
-        async move { gate.requested(None, Some(&dataset)).await }
-    });
-    let (reply, result) = Job::awaiting_reply(&to.disk.log);
-    spawn_detached(async move {
-        let (place, mut reservations) = (to.location.clone(), None);
-        let cut_short = async {
-            reservations = Some((&mut cancelled).await);
-            _ = run_until(source_wanted, destination_wanted).await;
-            ErrorKind::Releasing.error_at("finish a cancelled copy to", &place)
-        };
-        let steps = in_steps(from, to, Runner::Pool, unfinished);
-        let copied = run_until(cut_short, steps).await.flatten();
-        let copied = copied.map_err(Error::not_yet_received);
-        drop((cancelled, slot));
-        reply.send(copied);
-    });
-    result.await
-}
-
-async fn in_steps(
-    from: Access,
-    to: Access,
-    runner: Runner,
-    unfinished: Error,
-) -> Result<u64> {
-    // Both ends take their places now, ahead of any call that comes later.
+    let (caller, _until_cancelled) = watch::channel(());
     let order = Order::new(&to.location, Use::Destroys);
-    let destination_clear = to.disk.wait_for(runner, order.clone());
-    let source_order = source_order(&from);
-    let read = |from: &Access| start_range(from, Role::Copied, |len| 0..len);
-    let RangeStart { stat, first_chunk: head, rest: source, .. } =
-        from.start(runner, source_order, read).await?;
-    // The source never goes to the destination's threads, where a hung disk
-    // would keep it open.
-    let source = source.map(|source| source.run_by(runner));
-    destination_clear.await?;
-
-    let (len, more) = (head.len() as u64, source.is_some());
-    let marker = more.then(|| unfinished.clone());
-    let write = move |to: &Access| write_head(to, &head, &stat, marker);
-    let destination = to.start(runner, order.without_waiting(), write).await?;
-    let Some((from, to)) = source.zip(destination) else { return Ok(len) };
-    let copied = copy_rest(from, to.run_by(runner), runner, len).await?;
-    unfinished.received();
-    Ok(copied)
-}
-
-/// If there is more to come, this records the file as `unfinished`, and gives
-/// it.
-fn write_head(
-    to: &Access,
-    head: &[u8],
-    source: &Stat,
-    unfinished: Option<Error>,
-) -> Result<Option<FileHandle>, Fault> {
-    let opened = open_copy(to, source)?;
-    opened.rewrite(to, |mut file| Ok(file.write_all(head)?))?;
-    let Some(unfinished) = unfinished else { return Ok(None) };
-    to.disk.inodes.note_failure(opened.stat.id, &unfinished);
-    FileHandle::new(to, (opened.file, opened.stat), Role::Copied, None)
-        .map(Some)
-}
-
-/// Copies everything from `offset` on, and gives the length of the whole.
-async fn copy_rest(
-    from: FileHandle,
-    to: FileHandle,
-    runner: Runner,
-    offset: u64,
-) -> Result<u64> {
-    let (mut chunks, mut writing) =
-        (Chunks::starting_at(offset), Job::done(Ok(())));
-    loop {
-        let offset = chunks.offset();
-        chunks.read_ahead((&from.file, runner), CHUNK, 3, u64::MAX);
-        let chunk = poll_fn(|cx| chunks.poll_next(cx)).await?;
-        if chunk.is_empty() {
-            break;
-        }
-        // Queued before the last has ended, so the thread goes straight on.
-        let write = move |file: &OpenFile| file.write(offset, &[chunk]);
-        std::mem::replace(&mut writing, to.start(FileJob::Change, write))
-            .await?;
+    let mut source =
+        Source { opened: None, offset: 0, caller: caller.clone(), at: from };
+    let from = source.at.disk.clone();
+    if Arc::ptr_eq(&from, &to.disk) {
+        let order = order.and(&source.at.location, Use::CopiesFrom);
+        let copy = move |to: &Access| {
+            write_pieces(to, || wait_for(to, &caller, async { source.next() }))
+        };
+        return to.start(runner, order, copy).await;
     }
-    let (from, to) = (from.close(), to.close());
-    writing.await?;
-    // Everything was read, so a fence on the source no longer matters.
-    _ = from.await;
-    to.await.map(|()| chunks.offset())
+
+    let slots = (from.copy_slots.lock().unwrap().entry(to.location.pool()))
+        .or_insert_with(|| Semaphore::new(MAX_COPIES).into())
+        .clone();
+    let slot = Arc::new(slots.acquire_owned().await);
+    let (sender, mut pieces) = mpsc::channel(CHANNEL_SIZE);
+    let _reading = source.start(runner, sender, slot.clone());
+    let write = move |to: &Access| {
+        let _slot = slot;
+        let next = || {
+            let piece = wait_for(to, &caller, pieces.recv())?;
+            Ok(piece.expect("a disk's thread panicked"))
+        };
+        to.disk.scheduler.pool.beyond_limit(|| write_pieces(to, next))
+    };
+    to.start(runner, order, write).await
+}
+
+impl Source {
+    fn next(&mut self) -> Result<Piece> {
+        self.at.run(|at| {
+            wait_for(at, &self.caller, async {})?;
+            let Opened { file, stat, .. } = match &mut self.opened {
+                Some(opened) => opened,
+                unopened => unopened.insert(open_to_read(at)?),
+            };
+            // With room to spare, the read that reaches the file's length also
+            // shows that it ends there.
+            let len = stat.metadata.len();
+            let room = (len + 1).clamp(MIN_PIECE, CHUNK);
+            let bytes = read_chunk(file, self.offset, room)?;
+            let got = bytes.len() as u64;
+            self.offset += got;
+            let is_last = got == 0 || (got < room && self.offset == len);
+            Ok(Piece { bytes, is_last, source: *stat })
+        })
+    }
+
+    /// Starts a job on the source's disk that sends every piece, or an error.
+    fn start(
+        mut self,
+        runner: Runner,
+        pieces: mpsc::Sender<Result<Piece>>,
+        slot: Arc<impl Send + Sync + 'static>,
+    ) -> Option<Job<()>> {
+        let scheduler = self.at.disk.scheduler.clone();
+        let order = Order::new(&self.at.location, Use::CopiesFrom);
+        // With a place kept for the last piece or the error, the source can be
+        // closed before that is sent, and sending it never waits.
+        let last = pieces.clone().try_reserve_owned().expect("it is empty");
+        // A blocking caller reads the first piece itself, so that a small copy
+        // needs no other thread.
+        if runner == Runner::Caller {
+            scheduler.block_until_clear(|| order.clone());
+            let first = self.next();
+            let has_more = first.as_ref().is_ok_and(|piece| !piece.is_last);
+            _ = pieces.try_send(first);
+            has_more.then_some(())?;
+        }
+        Some(Job::start(&scheduler.clone(), Runner::Pool, order, move || {
+            last.send(scheduler.pool.beyond_limit(|| self.send_to(&pieces)));
+            drop(slot);
+            Ok(())
+        }))
+    }
+
+    /// Sends every piece but the last, which it returns.
+    fn send_to(
+        mut self,
+        pieces: &mpsc::Sender<Result<Piece>>,
+    ) -> Result<Piece> {
+        loop {
+            let piece = self.next()?;
+            // The channel is closed if the destination has failed.
+            if piece.is_last || pieces.is_closed() {
+                return Ok(piece);
+            }
+            let send = pieces.send(Ok(piece));
+            _ = self.at.run(|at| Ok(wait_for(at, &self.caller, send)?))?;
+        }
+    }
+}
+
+/// Replaces the destination's content with the pieces that `next` gives, and
+/// leaves it as it was unless there is a first one. The inner error of `next`
+/// is the source's.
+fn write_pieces(
+    to: &Access,
+    mut next: impl FnMut() -> Result<Result<Piece>, ErrorKind>,
+) -> Result<u64, Fault> {
+    let (mut piece, mut copied) = (next()?.map_err(Fault::Complete)?, 0);
+    open_copy(to, &piece.source)?.rewrite(to, |mut file| {
+        loop {
+            file.write_all(&piece.bytes)?;
+            copied += piece.bytes.len() as u64;
+            if piece.is_last {
+                return Ok(copied);
+            }
+            piece = next()??;
+        }
+    })
+}
+
+/// Blocks until `work` is done. It fails instead if `at` is fenced, or if its
+/// dataset is asked for and the copy has been cancelled.
+fn wait_for<T>(
+    at: &Access,
+    caller: &Caller,
+    work: impl Future<Output = T>,
+) -> Result<T, ErrorKind> {
+    let unwanted = async {
+        caller.closed().await;
+        let dataset = at.location.enclosing_dataset();
+        at.disk.gate.requested(None, Some(&dataset)).await;
+        ErrorKind::Releasing
+    };
+    block_on(run_until(at.guard.fenced(), run_until(unwanted, work))).flatten()
 }

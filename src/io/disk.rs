@@ -12,7 +12,9 @@ use super::walk::Shortcuts;
 use super::{Job, Order, Runner};
 use crate::count::Gate;
 use crate::mounts::Mounts;
-use crate::names::{DatasetName, DiskSpec, Location, MAX_CLOSURES, PoolName};
+use crate::names::{
+    DatasetName, DiskSpec, Location, MAX_CLOSURES, PoolName, Result,
+};
 
 /// Finds the adoption of another pool that can have holders.
 pub(crate) type Neighbours =
@@ -32,7 +34,7 @@ pub(crate) struct Disk {
     pub(super) inodes: Inodes,
     pub(super) shortcuts: Shortcuts,
     /// The temporary names that are in use, which a sweep must leave alone.
-    pub(super) temporary_names: Arc<Mutex<HashSet<String>>>,
+    pub(super) temporary_names: Mutex<HashSet<String>>,
 }
 
 impl Disk {
@@ -54,9 +56,9 @@ impl Disk {
             closure_slots: Arc::new(Semaphore::new(MAX_CLOSURES)),
             copy_slots: Mutex::default(),
             scheduler: Scheduler::new(log),
-            inodes: Inodes::new(),
+            inodes: Inodes::default(),
             shortcuts: Shortcuts::default(),
-            temporary_names: Arc::default(),
+            temporary_names: Mutex::default(),
         }
     }
 
@@ -65,21 +67,25 @@ impl Disk {
     }
 
     /// Ends once all work accepted so far has ended.
-    pub(crate) fn flush(&self) -> Job<()> {
+    pub(crate) fn flush(&self) -> impl Future<Output = Result<()>> + use<> {
         self.wait_for(Runner::Pool, Order::after_everything())
     }
 
     /// Ends once a job with this order could run.
-    pub(crate) fn wait_for(&self, runner: Runner, order: Order) -> Job<()> {
-        match self.scheduler.is_idle() {
-            true => Job::done(Ok(())),
-            false => Job::start(&self.scheduler, runner, order, || Ok(())),
-        }
+    pub(crate) fn wait_for(
+        &self,
+        runner: Runner,
+        order: Order,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        let start =
+            |order| Job::start(&self.scheduler, runner, order, || Ok(()));
+        let job = self.scheduler.if_blocked(|| order).map(start);
+        async { if let Some(job) = job { job.await } else { Ok(()) } }
     }
 
     /// Gives up what only a disk in use needs.
     pub(crate) fn retire(&self) {
-        self.scheduler.retire();
+        self.scheduler.pool.retire();
         self.shortcuts.clear();
         self.gate.shrink();
     }

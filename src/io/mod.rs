@@ -11,8 +11,6 @@ mod sched;
 mod walk;
 
 pub(crate) use disk::Disk;
-pub(crate) use file::{
-    Batches, CHUNK, Chunks, FileHandle, FileJob, OpenFile, Role,
-};
+pub(crate) use file::{CHUNK, FileHandle, OpenFile};
 pub(crate) use sched::{Job, Order, Reply, Runner, Use};
 pub(crate) use walk::{Access, content, entries, links, staging, tree};

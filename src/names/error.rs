@@ -340,13 +340,6 @@ impl Error {
         self
     }
 
-    /// Undoes `received`, for an error that the library itself awaited, on behalf
-    /// of a caller who may have gone.
-    pub(crate) fn not_yet_received(self) -> Self {
-        self.0.is_received.store(false, Ordering::SeqCst);
-        self
-    }
-
     pub(crate) fn was_received(&self) -> bool {
         self.0.is_received.load(Ordering::SeqCst)
     }

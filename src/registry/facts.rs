@@ -164,7 +164,8 @@ impl State {
         if let Some(name) = &target.dataset {
             let files = adoption.disk.gate.fence(Some(name));
             let note = Effect::Info(self.log_for(target), "fence");
-            return self.effects.extend([Effect::Revoke(files), note]);
+            let wake = Effect::WakeHolders(adoption.disk.gate.clone());
+            return self.effects.extend([Effect::Revoke(files), wake, note]);
         }
         let fenced = self.predecessors(adoption).chain([adoption]);
         for number in Vec::from_iter(fenced.map(|a| a.number)) {

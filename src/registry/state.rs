@@ -297,6 +297,7 @@ impl State {
         self.start_stuck_deadline(number);
         self.effects.extend([
             Effect::Revoke(disk.gate.fence(None)),
+            Effect::WakeHolders(disk.gate.clone()),
             Effect::Info(disk.log.clone(), "fence"),
         ]);
     }

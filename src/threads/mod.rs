@@ -3,14 +3,12 @@
 //! They are not tokio's, since one hung disk would fill its shared pool.
 
 mod clock;
-mod detached;
 mod exit;
 mod pool;
 mod task;
 pub(crate) mod timer;
 
 pub(crate) use clock::ClockHold;
-pub(crate) use detached::spawn_detached;
 pub(crate) use exit::delaying_exit;
 pub(crate) use pool::Pool;
 pub(crate) use task::{Task, run_contained};

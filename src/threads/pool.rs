@@ -5,24 +5,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{ClockHold, Task, run_contained, timer};
-use crate::sync::{Condvar, Mutex, MutexGuard, thread};
+use crate::sync::{Condvar, Mutex, thread};
 
 const IDLE_THREAD_LIFETIME: Duration = Duration::from_secs(1);
 const START_RETRY: Duration = Duration::from_millis(10);
 
-pub(crate) struct Pool(Arc<Shared>);
-
-struct Shared {
-    thread_name: &'static str,
-    max_threads: usize,
-    state: Mutex<Workers>,
-}
+pub(crate) struct Pool(Arc<Mutex<Workers>>);
 
 #[derive(Default)]
 struct Workers {
+    name: &'static str,
     queue: VecDeque<Task>,
     /// Includes any that could not be started, and are being retried.
     threads: usize,
+    max_threads: usize,
     /// What wakes each idle thread. The last to go idle is woken first, since
     /// its caches are warm, and so that a surplus can time out.
     idle: Vec<Arc<Condvar>>,
@@ -32,9 +28,9 @@ struct Workers {
 }
 
 impl Pool {
-    pub(crate) fn new(thread_name: &'static str, max_threads: usize) -> Self {
-        let state = Mutex::default();
-        Self(Arc::new(Shared { thread_name, max_threads, state }))
+    pub(crate) fn new(name: &'static str, max_threads: usize) -> Self {
+        let workers = Workers { name, max_threads, ..Workers::default() };
+        Self(Arc::new(Mutex::new(workers)))
     }
 
     /// Queues `job`, which will run whether or not anyone waits for it. A
@@ -49,21 +45,27 @@ impl Pool {
 
     /// Queues `task`, with no regard for a paused clock.
     pub(crate) fn push(&self, task: Task) {
-        let mut state = self.0.state.lock().unwrap();
-        state.queue.push_back(task);
-        self.0.find_thread(state, 0);
+        find_thread(&self.0, Some(task), 0);
     }
 
     /// Like `push`, from a task that is ending, and whose thread can be next.
     pub(crate) fn push_as_task_ends(&self, task: Task) {
-        let mut state = self.0.state.lock().unwrap();
-        state.queue.push_back(task);
-        self.0.find_thread(state, 1);
+        find_thread(&self.0, Some(task), 1);
+    }
+
+    /// Allows one more thread while `work` runs. A task that may wait for
+    /// another disk uses this, so that it cannot starve its own.
+    pub(crate) fn beyond_limit<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.0.lock().unwrap().max_threads += 1;
+        find_thread(&self.0, None, 0);
+        let result = work();
+        self.0.lock().unwrap().max_threads -= 1;
+        result
     }
 
     /// Lets threads exit as soon as they are idle. Tasks still run.
     pub(crate) fn retire(&self) {
-        let mut state = self.0.state.lock().unwrap();
+        let mut state = self.0.lock().unwrap();
         state.is_retired = true;
         state.idle.iter().for_each(|wake| wake.notify_one());
     }
@@ -75,56 +77,60 @@ impl Drop for Pool {
     }
 }
 
-impl Shared {
-    fn find_thread(
-        self: &Arc<Self>,
-        mut state: MutexGuard<'_, Workers>,
-        threads_coming_free: usize,
-    ) {
-        if state.queue.len() <= state.waking + threads_coming_free {
-            return;
-        }
-        if let Some(wake) = state.idle.pop() {
-            state.waking += 1;
-            drop(state);
-            wake.notify_one();
-        } else if state.threads < self.max_threads {
-            state.threads += 1;
-            drop(state);
-            self.clone().start_thread();
-        }
+/// Queues `task`, and wakes or starts a thread unless enough are on their way.
+fn find_thread(
+    pool: &Arc<Mutex<Workers>>,
+    task: Option<Task>,
+    coming_free: usize,
+) {
+    let mut state = pool.lock().unwrap();
+    state.queue.extend(task);
+    if state.queue.len() <= state.waking + coming_free {
+        return;
     }
-
-    fn start_thread(self: Arc<Self>) {
-        let builder = thread::Builder::new().name(self.thread_name.into());
-        let shared = self.clone();
-        if builder.spawn(move || shared.work()).is_err() {
-            timer::after(START_RETRY, move || self.start_thread());
-        }
+    if let Some(wake) = state.idle.pop() {
+        state.waking += 1;
+        drop(state);
+        wake.notify_one();
+    } else if state.threads < state.max_threads {
+        state.threads += 1;
+        let name = state.name;
+        drop(state);
+        start_thread(pool.clone(), name);
     }
+}
 
-    fn work(&self) {
-        let mut state = self.state.lock().unwrap();
-        let (wake, mut timed_out) = (Arc::new(Condvar::new()), false);
-        loop {
-            if let Some(task) = state.queue.pop_front() {
-                drop(state);
-                run_contained(task);
-                (state, timed_out) = (self.state.lock().unwrap(), false);
-            } else if timed_out || state.is_retired {
-                state.threads -= 1;
-                return;
-            } else {
-                state.idle.push(wake.clone());
-                let wait;
-                (state, wait) =
-                    wake.wait_timeout(state, IDLE_THREAD_LIFETIME).unwrap();
-                match state.idle.iter().position(|w| Arc::ptr_eq(w, &wake)) {
-                    Some(index) => _ = state.idle.remove(index),
-                    None => state.waking -= 1,
-                }
-                timed_out = wait.timed_out();
+fn start_thread(pool: Arc<Mutex<Workers>>, name: &'static str) {
+    let (builder, shared) = (thread::Builder::new(), pool.clone());
+    if builder.name(name.into()).spawn(move || work(&shared)).is_err() {
+        timer::after(START_RETRY, move || start_thread(pool, name));
+    }
+}
+
+fn work(pool: &Arc<Mutex<Workers>>) {
+    let mut state = pool.lock().unwrap();
+    let (wake, mut timed_out) = (Arc::new(Condvar::new()), false);
+    while state.threads <= state.max_threads {
+        if let Some(task) = state.queue.pop_front() {
+            drop(state);
+            run_contained(task);
+            (state, timed_out) = (pool.lock().unwrap(), false);
+        } else if timed_out || state.is_retired {
+            break;
+        } else {
+            state.idle.push(wake.clone());
+            let wait;
+            (state, wait) =
+                wake.wait_timeout(state, IDLE_THREAD_LIFETIME).unwrap();
+            match state.idle.iter().position(|w| Arc::ptr_eq(w, &wake)) {
+                Some(index) => _ = state.idle.remove(index),
+                None => state.waking -= 1,
             }
+            timed_out = wait.timed_out();
         }
     }
+    // A thread that is over the limit may leave a task that counted on it.
+    state.threads -= 1;
+    drop(state);
+    find_thread(pool, None, 0);
 }

@@ -10,57 +10,46 @@ use std::{io, thread};
 
 use super::{Task, run_contained};
 
-static TIMERS: Mutex<Timers> =
-    Mutex::new(Timers { due: BTreeMap::new(), added: 0, is_started: false });
+/// The callbacks, by when they are due. It is absent until the thread starts.
+static TIMERS: Mutex<Option<BTreeMap<Instant, Vec<Task>>>> = Mutex::new(None);
 static SOONER: Condvar = Condvar::new();
 
-struct Timers {
-    due: BTreeMap<(Instant, u64), Task>,
-    added: u64,
-    is_started: bool,
-}
-
 pub(crate) fn start() -> io::Result<()> {
-    let mut state = TIMERS.lock().unwrap();
+    let mut timers = TIMERS.lock().unwrap();
     // The model checker's locks work only on its own threads.
-    if !state.is_started && !cfg!(all(test, disk_lease_shuttle)) {
+    if timers.is_none() && !cfg!(all(test, disk_lease_shuttle)) {
         thread::Builder::new().name("disk-timer".into()).spawn(run)?;
-        state.is_started = true;
+        *timers = Some(BTreeMap::new());
     }
     Ok(())
 }
 
 /// Calls `callback`, which must not block, once `delay` has really passed.
 pub(crate) fn after(delay: Duration, callback: impl FnOnce() + Send + 'static) {
-    let mut state = TIMERS.lock().unwrap();
     if let Some(when) = Instant::now().checked_add(delay)
-        && state.is_started
+        && let Some(timers) = &mut *TIMERS.lock().unwrap()
     {
-        state.added += 1;
-        let key = (when, state.added);
-        state.due.insert(key, Box::new(callback));
-        if state.due.keys().next() == Some(&key) {
+        timers.entry(when).or_default().push(Box::new(callback));
+        if timers.keys().next() == Some(&when) {
             SOONER.notify_one();
         }
     }
 }
 
 fn run() {
-    let mut state = TIMERS.lock().unwrap();
     loop {
-        let now = Instant::now();
-        state = match state.due.first_entry() {
-            None => SOONER.wait(state).unwrap(),
-            Some(next) if next.key().0 > now => {
-                let delay = next.key().0 - now;
-                SOONER.wait_timeout(state, delay).unwrap().0
+        let (mut timers, now) = (TIMERS.lock().unwrap(), Instant::now());
+        match timers.as_mut().and_then(BTreeMap::first_entry) {
+            None => drop(SOONER.wait(timers)),
+            Some(next) if *next.key() > now => {
+                let delay = *next.key() - now;
+                drop(SOONER.wait_timeout(timers, delay));
             }
             Some(next) => {
-                let callback = next.remove();
-                drop(state);
-                run_contained(callback);
-                TIMERS.lock().unwrap()
+                let callbacks = next.remove();
+                drop(timers);
+                callbacks.into_iter().for_each(run_contained);
             }
-        };
+        }
     }
 }

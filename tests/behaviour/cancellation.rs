@@ -189,3 +189,27 @@ async fn a_read_that_was_cancelled_at_the_end_misses_no_write() -> TestResult {
     assert_eq!(reader.read_u8().await?, 7);
     Ok(())
 }
+
+/// A read starts again only once for a write, so that a busy writer cannot
+/// starve it. A write to some other file must not use that up.
+#[tokio::test]
+async fn writes_to_other_files_do_not_make_a_cancelled_read_stale() -> TestResult
+{
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let mut writer = path(&lease, "file").create().await?;
+    let mut reader = path(&lease, "file").open().await?;
+    let stall = rig.stall().await;
+    start_and_cancel(reader.read_u8());
+    for n in 0..1_000 {
+        let other = path(&lease, &n.to_string()).blocking();
+        // The stall's own writes are in another dataset, so this does not wait.
+        other.write("other")?;
+    }
+    start_and_cancel(reader.read_u8());
+    drop(stall);
+    rig.registry().flush().await;
+    writer.write_u8(7).await?;
+    assert_eq!(reader.read_u8().await?, 7);
+    Ok(())
+}

@@ -14,17 +14,13 @@ use tokio::io::ReadBuf;
 
 use super::read_ahead::ReadAhead;
 use super::write_buffer::WriteBuffer;
-use super::{FileJob, OpenFile, Role};
-use crate::count::HolderId;
-use crate::io::staging::Staging;
-use crate::io::{Access, Disk, Job, Runner};
-use crate::mounts::stat::Stat;
+use super::{OpenFile, Role};
+use crate::io::{Job, Runner, Use};
 use crate::names::{Error, Fault, Location, Result};
 use crate::sync::thread;
 
 pub(crate) struct FileHandle {
     pub(crate) file: Arc<OpenFile>,
-    guard_slot: usize,
     runner: Runner,
     closer: Closer,
     position: u64,
@@ -50,17 +46,9 @@ enum Closer {
 }
 
 impl FileHandle {
-    /// Counts a file that an operation has opened, and gives its handle.
-    pub(in crate::io) fn new(
-        at: &Access,
-        opened: (File, Stat),
-        role: Role,
-        staging: Option<Staging>,
-    ) -> Result<Self, Fault> {
-        let (file, guard_slot) = OpenFile::new(at, opened, role, staging)?;
-        Ok(Self {
+    pub(in crate::io) fn new(file: Arc<OpenFile>) -> Self {
+        Self {
             file,
-            guard_slot,
             runner: Runner::Pool,
             closer: Closer::Opener(thread::current().id()),
             position: 0,
@@ -68,7 +56,7 @@ impl FileHandle {
             seeking: None,
             read_ahead: ReadAhead::default(),
             writes: Mutex::default(),
-        })
+        }
     }
 
     /// Hands the file to a caller, or changes its mode.
@@ -85,52 +73,35 @@ impl FileHandle {
         self
     }
 
-    pub(crate) fn at(mut self, position: u64) -> Self {
-        self.position = position;
-        self
-    }
-
     pub(crate) fn location(&self) -> &Location {
         &self.file.location
-    }
-
-    /// Moves the file to a lease of its own.
-    #[track_caller]
-    pub(crate) fn lend(&self) -> Result<(Arc<Disk>, HolderId)> {
-        let disk = self.file.disk.clone();
-        match disk.gate.lend_to_file(self.guard_slot, &*self.file) {
-            Ok(lease) => Ok((disk, lease)),
-            Err(kind) => {
-                Err(kind.error_at("take ownership of", self.location()))
-            }
-        }
     }
 
     /// Runs `work` after everything that this handle has accepted.
     pub(crate) fn start<T: Send + 'static>(
         &self,
-        how: FileJob,
+        how: Use,
         work: impl FnOnce(&OpenFile) -> Result<T> + Send + 'static,
     ) -> Job<T> {
         self.send_gathered();
         let job = self.file.start(self.runner, how, work);
-        if how == FileJob::Change {
-            self.file.note_change();
+        if how == Use::ChangesFile {
+            self.file.inode.note_change();
         }
         job
     }
 
     pub(crate) fn close(self) -> Job<()> {
-        self.close_after(FileJob::Close, |file| file.check("close"))
+        self.close_after(Use::Closes, |file| file.check("close"))
     }
 
     pub(crate) fn commit(self) -> Job<()> {
-        self.close_after(FileJob::Commit, OpenFile::commit)
+        self.close_after(Use::Destroys, OpenFile::commit)
     }
 
     fn close_after(
         mut self,
-        how: FileJob,
+        how: Use,
         last: fn(&OpenFile) -> Result<()>,
     ) -> Job<()> {
         self.closer = Closer::Job;
@@ -161,7 +132,7 @@ impl FileHandle {
                 ready!(self.read_ahead.poll_read(cx, file, offset, out))
             }
             Runner::Caller => {
-                self.block_until_clear(FileJob::Read);
+                self.block_until_clear(Use::ReadsFile);
                 let room = out.initialize_unfilled();
                 let read = |file: &_| {
                     Ok(retry_on_intr(|| pread(file, &mut *room, offset))?)
@@ -202,7 +173,7 @@ impl FileHandle {
     }
 
     fn write_here(&self, pieces: &[IoSlice<'_>]) -> Result<()> {
-        self.block_until_clear(FileJob::Change);
+        self.block_until_clear(Use::ChangesFile);
         if pieces.len() == 1 {
             return self.file.write(self.position, pieces);
         }
@@ -238,7 +209,7 @@ impl FileHandle {
             _ => {
                 let ask = move |mut file: &File| file.seek(to);
                 let job =
-                    self.start(FileJob::Read, move |f| f.call("seek in", ask));
+                    self.start(Use::ReadsFile, move |f| f.call("seek in", ask));
                 self.seeking = Some(job);
                 return Ok(());
             }
@@ -277,7 +248,7 @@ impl FileHandle {
         self.writes.lock().unwrap().send_gathered(&self.file);
     }
 
-    fn block_until_clear(&self, how: FileJob) {
+    fn block_until_clear(&self, how: Use) {
         self.file.disk.scheduler.block_until_clear(|| self.file.order(how));
     }
 }
@@ -292,12 +263,11 @@ impl Drop for FileHandle {
     fn drop(&mut self) {
         match self.closer {
             Closer::Job => {}
-            _ if self.file.is_closed() => {}
             Closer::Opener(id) if id == thread::current().id() => {
                 self.file.close();
             }
             Closer::Runner(Runner::Caller) => {
-                self.block_until_clear(FileJob::Close);
+                self.block_until_clear(Use::Closes);
                 self.file.close();
             }
             _ => self.file.close_later(),

@@ -9,7 +9,8 @@ use rustix::buffer::spare_capacity;
 use rustix::io::{pread, pwritev, retry_on_intr, writev};
 use slog::error;
 
-use crate::count::{Revoke, WorkGuard};
+use super::inodes::Inode;
+use crate::count::{HolderId, Revoke, WorkGuard};
 use crate::io::staging::Staging;
 use crate::io::{Access, Disk, Job, Order, Runner, Use};
 use crate::mounts::stat::{FileId, Stat};
@@ -17,10 +18,14 @@ use crate::names::{Error, ErrorKind, Fault, Location, Result};
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
+/// The size of each read of a stream or a copy.
+pub(crate) const CHUNK: u64 = 192 * 1024;
+
 pub(crate) struct OpenFile {
     pub(super) disk: Arc<Disk>,
     pub(super) location: Location,
-    pub(super) id: FileId,
+    id: FileId,
+    pub(super) inode: Arc<Inode>,
     pub(super) role: Role,
     /// Each call takes a share, so the lock is never held across one.
     descriptor: Mutex<Option<Arc<Descriptor>>>,
@@ -33,7 +38,7 @@ pub(crate) struct OpenFile {
 struct Descriptor {
     file: File,
     staging: Option<Staging>,
-    _guard: WorkGuard,
+    guard: WorkGuard,
 }
 
 /// What a file was opened as.
@@ -43,31 +48,21 @@ pub(crate) enum Role {
     Appended,
     /// A staged or temporary file, which nobody else can see.
     Private,
-    /// One end of a copy between disks.
-    Copied,
-}
-
-/// What a job does with an open file, which decides what it waits for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum FileJob {
-    Read,
-    Change,
-    Close,
-    Commit,
 }
 
 impl OpenFile {
-    /// Counts a file that an operation has opened. Also gives its guard's slot.
-    pub(super) fn new(
+    /// Counts a file that an operation has opened.
+    pub(in crate::io) fn new(
         at: &Access,
         (file, stat): (File, Stat),
         role: Role,
         staging: Option<Staging>,
-    ) -> Result<(Arc<Self>, usize), Fault> {
+    ) -> Result<Arc<Self>, Fault> {
         let open = Arc::new(Self {
             disk: at.disk.clone(),
             location: at.location.clone(),
             id: stat.id,
+            inode: at.disk.inodes.get(stat.id),
             role,
             descriptor: Mutex::new(None),
             failure: OnceLock::new(),
@@ -75,30 +70,35 @@ impl OpenFile {
         });
         // Locked first, so a fence that sees the guard finds the descriptor.
         let mut descriptor = open.descriptor.lock().unwrap();
-        let _guard = at.guard.for_file(Arc::downgrade(&open) as Weak<_>)?;
-        let slot = _guard.slot();
-        *descriptor = Some(Arc::new(Descriptor { file, staging, _guard }));
+        let guard = at.guard.for_file(Arc::downgrade(&open) as Weak<_>)?;
+        *descriptor = Some(Arc::new(Descriptor { file, staging, guard }));
         drop(descriptor);
-        Ok((open, slot))
+        Ok(open)
     }
 
-    pub(super) fn order(&self, how: FileJob) -> Order {
-        let how = match how {
-            FileJob::Read => Use::ReadsFile(self.id),
-            FileJob::Change => Use::ChangesFile(self.id),
-            FileJob::Close => Use::Closes,
-            FileJob::Commit => Use::Destroys,
+    /// Moves the file to a lease of its own.
+    #[track_caller]
+    pub(crate) fn lend(&self) -> Result<(Arc<Disk>, HolderId)> {
+        let descriptor = self.descriptor.lock().unwrap();
+        let lease = match &*descriptor {
+            Some(descriptor) => descriptor.guard.lend(),
+            None => Err(ErrorKind::Fenced),
         };
+        let refuse =
+            |k: ErrorKind| k.error_at("take ownership of", &self.location);
+        Ok((self.disk.clone(), lease.map_err(refuse)?))
+    }
+
+    pub(super) fn order(&self, how: Use) -> Order {
         let address = std::ptr::from_ref(self).addr();
-        let order = Order::new(&self.location, how).on_file(address);
-        if self.role == Role::Copied { order.without_waiting() } else { order }
+        Order::new(&self.location, how).on_file(address, self.id)
     }
 
     /// Runs `work` after the file's earlier jobs.
     pub(crate) fn start<T: Send + 'static>(
         self: &Arc<Self>,
         runner: Runner,
-        how: FileJob,
+        how: Use,
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Job<T> {
         let file = self.clone();
@@ -107,39 +107,44 @@ impl OpenFile {
         })
     }
 
+    /// Starts one read of at most `len` bytes, which gives none at EOF. Its error
+    /// is inside the job's value, so that a read ahead which nobody wants is not
+    /// logged as a failure.
+    pub(crate) fn start_read(
+        self: &Arc<Self>,
+        offset: u64,
+        len: u64,
+    ) -> Job<Result<Vec<u8>>> {
+        self.start(Runner::Pool, Use::ReadsFile, move |file| {
+            Ok(file.call("read", |file| read_chunk(file, offset, len)))
+        })
+    }
+
     /// Accepts `bytes`, which will now be written even after a drop or a fence.
-    /// The job gives the buffer back, and leaves any failure for `check`.
+    /// The job leaves any failure for `check`.
     pub(super) fn start_write(
         self: &Arc<Self>,
         offset: u64,
         bytes: Vec<u8>,
-    ) -> Result<Job<Vec<u8>>> {
+    ) -> Result<Job<()>> {
         // With this share, a fence cannot close the file ahead of the write.
-        let (descriptor, file) = (self.descriptor("write")?, self.clone());
-        let mut order = self.order(FileJob::Change);
-        if self.role != Role::Private {
-            order = order.in_background();
-        }
-        let job =
-            Job::start(&self.disk.scheduler, Runner::Pool, order, move || {
-                // Bytes that came after a gap would pass for a whole file.
-                if file.failure.get().is_none()
-                    && let Err(error) =
-                        file.write_to(&descriptor, offset, &[&*bytes])
-                {
-                    error!(file.disk.log, "accepted bytes were not written";
-                    "error" => error);
-                }
-                Ok(bytes)
-            });
+        let descriptor = self.descriptor("write")?;
+        let job = self.start(Runner::Pool, Use::ChangesFile, move |file| {
+            // Bytes that came after a gap would pass for a whole file.
+            if file.failure.get().is_none()
+                && let Err(error) = file.write_to(&descriptor, offset, &[bytes])
+            {
+                let log = &file.disk.log;
+                error!(log, "accepted bytes were not written"; "error" => error);
+            }
+            Ok(())
+        });
+        // Nobody else can see a private file, so nobody need wait for it.
+        let is_shared = self.role != Role::Private;
+        let job = if is_shared { job.in_background() } else { job };
         // Only now, so that a reader who sees this version waits for the job.
-        self.note_change();
+        self.inode.note_change();
         Ok(job)
-    }
-
-    /// Has every reader of this file read afresh.
-    pub(super) fn note_change(&self) {
-        self.disk.inodes.note_change(self.id);
     }
 
     /// Refuses a file that has failed or been fenced. Does not block.
@@ -168,20 +173,20 @@ impl OpenFile {
     fn fail(&self, action: &'static str, error: io::Error) -> Error {
         let error = Fault::from(error).error_at(action, &self.location);
         if self.role != Role::Private {
-            self.disk.inodes.note_failure(self.id, &error);
+            self.inode.note_failure(&error);
         }
         self.failure.get_or_init(|| error).clone()
     }
 
     /// Writes `pieces` one after another, starting at `offset`.
-    pub(in crate::io) fn write(
+    pub(crate) fn write(
         &self,
         offset: u64,
         pieces: &[impl Deref<Target = [u8]>],
     ) -> Result<()> {
         let written =
             self.write_to(&*self.descriptor("write")?, offset, pieces);
-        self.note_change();
+        self.inode.note_change();
         written
     }
 
@@ -217,9 +222,9 @@ impl OpenFile {
 
     pub(crate) fn set_len(&self, len: u64) -> Result<()> {
         self.call("set the length of", |file| file.set_len(len))?;
-        self.note_change();
+        self.inode.note_change();
         if len == 0 {
-            self.disk.inodes.forget_failure(self.id);
+            self.inode.forget_failure();
         }
         Ok(())
     }
@@ -228,12 +233,8 @@ impl OpenFile {
         self.sync(File::sync_all)?;
         let descriptor = self.descriptor("commit")?;
         let staging = descriptor.staging.as_ref();
-        let committed = staging.expect("only staged files commit").commit();
+        let committed = staging.expect("it is staged").commit(&self.location);
         committed.map_err(|fault| fault.error_at("commit", &self.location))
-    }
-
-    pub(super) fn is_closed(&self) -> bool {
-        self.descriptor.lock().unwrap().is_none()
     }
 
     /// Later calls do nothing.
@@ -244,7 +245,7 @@ impl OpenFile {
 
     pub(super) fn close_later(self: &Arc<Self>) {
         // Dropping the job makes it background work.
-        self.start(Runner::Pool, FileJob::Close, |file| {
+        self.start(Runner::Pool, Use::Closes, |file| {
             file.close();
             Ok(())
         });
@@ -265,23 +266,14 @@ impl Revoke for OpenFile {
     }
 }
 
-/// One read at `offset`, as large as the room that `bytes` has left.
-pub(in crate::io) fn read_into(
-    file: &File,
-    offset: u64,
-    bytes: &mut Vec<u8>,
-) -> io::Result<usize> {
-    Ok(retry_on_intr(|| pread(file, spare_capacity(bytes), offset))?)
-}
-
 /// One read of at most `len` bytes at `offset`.
-pub(in crate::io) fn read_chunk(
+pub(crate) fn read_chunk(
     file: &File,
     offset: u64,
     len: u64,
 ) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(len as usize);
-    read_into(file, offset, &mut bytes)?;
+    retry_on_intr(|| pread(file, spare_capacity(&mut bytes), offset))?;
     bytes.truncate(len as usize);
     Ok(bytes)
 }

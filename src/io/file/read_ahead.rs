@@ -2,13 +2,15 @@
 //! while the caller keeps going forward, and that a write through this library
 //! empties it.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Context, Poll, ready};
 
 use tokio::io::ReadBuf;
 
-use super::{Chunks, OpenFile};
-use crate::io::Runner;
+use super::OpenFile;
+use crate::io::Job;
 use crate::names::Result;
 
 /// Reading this much costs little beside a hand-off to a disk's thread.
@@ -25,7 +27,7 @@ pub(super) struct ReadAhead {
     chunk: Vec<u8>,
     consumed: usize,
     /// The read that the caller is waiting for, or has cancelled.
-    reading: Option<Chunks>,
+    reading: Option<Job<Result<Vec<u8>>>>,
     /// The file's version before `chunk` or `reading` was started.
     version: u64,
     /// The caller's read has been started again once, because of a write. The
@@ -42,7 +44,7 @@ impl ReadAhead {
         offset: u64,
         out: &mut ReadBuf<'_>,
     ) -> Poll<Result<usize>> {
-        let version = file.disk.inodes.version(file.id);
+        let version = file.inode.version.load(SeqCst);
         if version != self.version && !self.has_restarted {
             let has_restarted = self.reading.is_some();
             *self = Self { version, has_restarted, ..Self::default() };
@@ -51,13 +53,13 @@ impl ReadAhead {
             let reading = self.reading.get_or_insert_with(|| {
                 let last = std::mem::take(&mut self.chunk).len();
                 let size = (last * GROWTH).clamp(MIN_CHUNK, MAX_CHUNK);
-                let size = size.max(out.remaining().min(MAX_READ)) as u64;
-                let mut chunks = Chunks::starting_at(offset);
-                chunks.read_ahead((file, Runner::Pool), size, 1, u64::MAX);
-                chunks
+                file.start_read(
+                    offset,
+                    size.max(out.remaining().min(MAX_READ)) as u64,
+                )
             });
             self.consumed = 0;
-            let chunk = ready!(reading.poll_next(cx));
+            let chunk = ready!(Pin::new(reading).poll(cx)).flatten();
             (self.reading, self.has_restarted) = (None, false);
             self.chunk = chunk?;
         }

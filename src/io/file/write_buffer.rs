@@ -26,9 +26,8 @@ pub(super) struct WriteBuffer {
     /// Bytes that have not been sent to the disk, and their offset in the file.
     gathered: Vec<u8>,
     offset: u64,
-    /// The last write that was sent. It gives its buffer back, as `spare`.
-    writing: Option<Job<Vec<u8>>>,
-    spare: Vec<u8>,
+    /// The last write that was sent.
+    writing: Option<Job<()>>,
 }
 
 impl WriteBuffer {
@@ -43,7 +42,7 @@ impl WriteBuffer {
     ) -> Poll<Result<usize>> {
         if file.role != Role::Private {
             ready!(self.poll_written(cx));
-            let (mut bytes, len) = (take(&mut self.spare), len.min(MAX_WRITE));
+            let (mut bytes, len) = (Vec::new(), len.min(MAX_WRITE));
             extend(&mut bytes, pieces, len);
             self.writing = Some(file.start_write(offset, bytes)?);
             return Poll::Ready(Ok(len));
@@ -55,9 +54,10 @@ impl WriteBuffer {
             ready!(self.poll_written(cx));
             self.send_gathered(file);
             file.check("write")?;
+            self.gathered.reserve(MAX_GATHERED);
         }
         if self.gathered.is_empty() {
-            (self.gathered, self.offset) = (take(&mut self.spare), offset);
+            self.offset = offset;
         }
         extend(&mut self.gathered, pieces, len);
         Poll::Ready(Ok(len))
@@ -75,8 +75,7 @@ impl WriteBuffer {
     /// Ready once every write that was sent has ended.
     pub(super) fn poll_written(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if let Some(write) = &mut self.writing {
-            self.spare = ready!(Pin::new(write).poll(cx)).unwrap_or_default();
-            self.spare.clear();
+            _ = ready!(Pin::new(write).poll(cx));
             self.writing = None;
         }
         Poll::Ready(())

@@ -20,13 +20,8 @@ pub(crate) enum Runner {
 /// The result of work that has started. Dropping it does not stop the work,
 /// which goes on in the background.
 pub(crate) struct Job<T> {
-    source: Source<T>,
-    _awaited: Option<Awaited>,
-}
-
-enum Source<T> {
-    Done(Option<Result<T>>),
-    Sent(oneshot::Receiver<Result<T, Unreceived>>),
+    result: oneshot::Receiver<Result<T, Unreceived>>,
+    awaited: Option<Awaited>,
 }
 
 pub(crate) struct Reply<T> {
@@ -35,10 +30,7 @@ pub(crate) struct Reply<T> {
 }
 
 /// A failure on its way to a caller, logged if it never arrives (invariant 7).
-struct Unreceived {
-    error: Error,
-    log: Logger,
-}
+struct Unreceived(Error, Logger);
 
 impl<T: Send + 'static> Job<T> {
     pub(crate) fn start(
@@ -47,57 +39,50 @@ impl<T: Send + 'static> Job<T> {
         order: Order,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Self {
-        if runner == Runner::Caller {
-            scheduler.block_until_clear(|| order);
-            return Self::done(work());
-        }
-        let (reply, job) = Self::awaiting_reply(&scheduler.log);
+        let (reply, mut job) = Self::awaiting_reply(&scheduler.log);
         // `work` is consumed first, so its guard goes before the caller wakes.
-        let awaited = scheduler.submit(order, || reply.send(work()));
-        Self { _awaited: Some(awaited), ..job }
-    }
-
-    pub(in crate::io) fn done(result: Result<T>) -> Self {
-        Self { source: Source::Done(Some(result)), _awaited: None }
+        let work = || reply.send(work());
+        if runner == Runner::Pool {
+            job.awaited = Some(scheduler.submit(order, work));
+        } else {
+            scheduler.block_until_clear(|| order);
+            work();
+        }
+        job
     }
 
     pub(crate) fn awaiting_reply(log: &Logger) -> (Reply<T>, Self) {
-        let (sender, receiver) = oneshot::channel();
-        let job = Self { source: Source::Sent(receiver), _awaited: None };
-        (Reply { sender, log: log.clone() }, job)
+        let (sender, result) = oneshot::channel();
+        (Reply { sender, log: log.clone() }, Self { result, awaited: None })
+    }
+
+    /// Makes this background work now, although its result is still wanted.
+    pub(in crate::io) fn in_background(self) -> Self {
+        Self { awaited: None, ..self }
     }
 }
 
 impl<T> Reply<T> {
     pub(crate) fn send(self, result: Result<T>) {
-        let unreceived = |error| Unreceived { error, log: self.log };
-        _ = self.sender.send(result.map_err(unreceived));
+        _ = self.sender.send(result.map_err(|e| Unreceived(e, self.log)));
     }
 }
-
-impl<T> Unpin for Job<T> {}
 
 impl<T> Future for Job<T> {
     type Output = Result<T>;
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
-        Poll::Ready(match &mut self.get_mut().source {
-            Source::Done(result) => result
-                .take()
-                .expect("polled after ready")
-                .map_err(Error::received),
-            Source::Sent(receiver) => ready!(Pin::new(receiver).poll(cx))
-                .expect("a disk's thread panicked")
-                .map_err(|failure| failure.error.clone().received()),
-        })
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        let result = ready!(Pin::new(&mut self.result).poll(cx));
+        let result = result.expect("a disk's thread panicked");
+        Poll::Ready(result.map_err(|failure| failure.0.clone().received()))
     }
 }
 
 impl Drop for Unreceived {
     fn drop(&mut self) {
-        if !self.error.was_received() {
-            warn!(self.log, "an abandoned operation failed";
-                "error" => &self.error);
+        let Self(error, log) = &*self;
+        if !error.was_received() {
+            warn!(log, "an abandoned operation failed"; "error" => error);
         }
     }
 }

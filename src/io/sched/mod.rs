@@ -6,4 +6,4 @@ mod scheduler;
 
 pub(crate) use job::{Job, Reply, Runner};
 pub(crate) use order::{Order, Use};
-pub(super) use scheduler::{Reservation, Scheduler};
+pub(super) use scheduler::Scheduler;

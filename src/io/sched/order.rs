@@ -20,8 +20,8 @@ pub(crate) enum Use {
     /// It truncates, overwrites, renames or removes what is there.
     Destroys,
     /// It reads the open file that was opened there.
-    ReadsFile(FileId),
-    ChangesFile(FileId),
+    ReadsFile,
+    ChangesFile,
     /// It closes that file, which may free space or remove a staged name.
     Closes,
 }
@@ -30,15 +30,13 @@ pub(crate) enum Use {
 pub(crate) struct Order {
     uses: Vec<(Location, Use)>,
     pub(super) waits: Waits,
-    /// The address of the job's open file. One file's jobs run in order.
-    pub(super) file: Option<usize>,
-    /// Nobody awaits the job, even at its start.
-    pub(super) is_background: bool,
+    /// The address of the job's open file, and that file's identity on the disk.
+    /// The jobs of one open file run in order.
+    pub(super) file: Option<(usize, FileId)>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Waits {
-    Never,
     #[default]
     ForConflicts,
     /// Also for the writes and closes in every other dataset.
@@ -68,47 +66,39 @@ impl Order {
         self
     }
 
-    pub(in crate::io) fn on_file(self, address: usize) -> Self {
-        Self { file: Some(address), ..self }
-    }
-
-    pub(in crate::io) fn in_background(self) -> Self {
-        Self { is_background: true, ..self }
-    }
-
-    /// For one step of a larger operation, which has done its waiting. If that
-    /// operation is cancelled, its steps must not wait for the operation itself.
-    pub(in crate::io) fn without_waiting(self) -> Self {
-        Self { waits: Waits::Never, ..self }
+    pub(in crate::io) fn on_file(self, address: usize, id: FileId) -> Self {
+        Self { file: Some((address, id)), ..self }
     }
 
     /// Whether this job must wait for `earlier`, which is background work.
     pub(super) fn follows(&self, earlier: &Self) -> bool {
+        let id = |order: &Self| order.file.map(|(_, id)| id);
+        let is_same_file = id(self) == id(earlier);
         earlier.uses.iter().any(|earlier| match (earlier.1, self.waits) {
-            (Use::ChangesFile(_) | Use::Closes, Waits::ForAllFiles) => true,
-            _ => self.uses.iter().any(|later| conflicts(earlier, later)),
+            (Use::ChangesFile | Use::Closes, Waits::ForAllFiles) => true,
+            _ => self.uses.iter().any(|u| conflicts(earlier, u, is_same_file)),
         })
     }
 }
 
-fn conflicts(earlier: &(Location, Use), later: &(Location, Use)) -> bool {
+fn conflicts(
+    (a, earlier): &(Location, Use),
+    (b, later): &(Location, Use),
+    is_same_file: bool,
+) -> bool {
     use Use::*;
-    let (a, b) = (&earlier.0, &later.0);
     let paths_overlap = || a.starts_with(b) || b.starts_with(a);
     // Where datasets are plain directories, a path can lead into a nested one.
     let datasets_overlap = || {
         a.dataset().is_within(b.dataset()) || b.dataset().is_within(a.dataset())
     };
-    match (earlier.1, later.1) {
-        (Reads | ReadsFile(_), _) | (_, Closes) => false,
-        (ChangesFile(one), ReadsFile(other) | ChangesFile(other)) => {
-            one == other
-        }
-        (Closes, ReadsFile(_)) => false,
+    match (earlier, later) {
+        (Reads | ReadsFile, _) | (_, Closes) | (Closes, ReadsFile) => false,
+        (ChangesFile, ReadsFile | ChangesFile) => is_same_file,
         // An open file may have been renamed to any path in its dataset.
-        (ChangesFile(_) | Closes, _) => datasets_overlap(),
-        (CopiesFrom, later) => later == Destroys && paths_overlap(),
-        (Changes | Destroys, ReadsFile(_) | ChangesFile(_)) => a == b,
+        (ChangesFile | Closes, _) => datasets_overlap(),
+        (CopiesFrom, _) => *later == Destroys && paths_overlap(),
+        (Changes | Destroys, ReadsFile | ChangesFile) => a == b,
         (Changes | Destroys, _) => paths_overlap(),
     }
 }

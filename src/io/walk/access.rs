@@ -8,6 +8,7 @@ use rustix::io::Errno;
 use super::dir::{Dir, permission_bits};
 use crate::count::{HolderId, WorkGuard};
 use crate::io::{Disk, Job, Order, Runner};
+use crate::mounts::stat::Stat;
 use crate::names::{Error, ErrorKind, Fault, Location, Result};
 
 /// An admitted operation at one location. It keeps the disk held until it is
@@ -89,6 +90,11 @@ impl Access {
         let path = &self.location;
         let dir = self.walk(path.parent().as_ref().unwrap_or(path))?;
         Ok((dir, path.file_name().unwrap_or(".")))
+    }
+
+    /// Describes the location itself, without following it.
+    pub(super) fn stat(&self) -> Result<Stat, Fault> {
+        self.parent().and_then(|(dir, name)| dir.stat(name))
     }
 
     /// Like `parent`, for a change.

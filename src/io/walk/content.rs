@@ -1,7 +1,7 @@
 //! Opening a file by its path, and reading or writing all of it.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::ops::Range;
 
 use rustix::fs::{self, Mode, OFlags};
@@ -9,7 +9,7 @@ use rustix::fs::{self, Mode, OFlags};
 use super::Access;
 use super::dir::{if_exists, permission_bits, require_file};
 use crate::io::FileHandle;
-use crate::io::file::{CHUNK, Role, read_chunk, read_into};
+use crate::io::file::{CHUNK, OpenFile, Role, read_chunk};
 use crate::mounts::stat::Stat;
 use crate::names::{ErrorKind, Fault};
 
@@ -44,7 +44,7 @@ pub(crate) fn open(at: &Access, how: Open) -> Result<FileHandle, Fault> {
     at.proceed()?;
     let Opened { file, stat, is_new } = open_regular(at, flags, FILE_MODE)?;
     let role = if how == Open::Append { Role::Appended } else { Role::Plain };
-    let handle = FileHandle::new(at, (file, stat), role, None)?;
+    let handle = FileHandle::new(OpenFile::new(at, (file, stat), role, None)?);
     if how == Open::Create && !is_new {
         handle.file.set_len(0)?;
     }
@@ -73,7 +73,7 @@ fn open_regular(
     let (file, stat) = dir.open_file(name, flags, mode)?;
     let is_new = old.is_none() && stat.metadata.len() == 0;
     if is_new {
-        at.disk.inodes.forget_failure(stat.id);
+        at.disk.inodes.get(stat.id).forget_failure();
     }
     Ok(Opened { file, stat, is_new })
 }
@@ -81,20 +81,11 @@ fn open_regular(
 pub(crate) fn read(at: &Access) -> Result<Vec<u8>, Fault> {
     let Opened { file, stat, .. } = open_to_read(at)?;
     let mut bytes = Vec::new();
-    // With one spare byte, the read that reaches the length also shows that the
-    // file ends there.
-    let mut room = stat.metadata.len().try_into().unwrap_or(usize::MAX);
-    loop {
-        if bytes.len() == bytes.capacity() {
-            let reserved = bytes.try_reserve(room.saturating_add(1));
-            reserved.map_err(io::Error::from)?;
-            room = 8192;
-        }
-        let len = read_into(&file, bytes.len() as u64, &mut bytes)?;
-        if len == 0 || bytes.len() as u64 == stat.metadata.len() {
-            return Ok(bytes);
-        }
-    }
+    let len = stat.metadata.len().try_into().unwrap_or(usize::MAX);
+    bytes.try_reserve(len).map_err(io::Error::from)?;
+    // A bare `File` would ask the kernel for its length and position again.
+    file.take(u64::MAX).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 /// What one job learns of a range of a file.
@@ -109,7 +100,6 @@ pub(crate) struct RangeStart {
 /// Opens the file, and starts on the range that `choose` picks from its length.
 pub(crate) fn start_range(
     at: &Access,
-    role: Role,
     choose: impl FnOnce(u64) -> Range<u64>,
 ) -> Result<RangeStart, Fault> {
     at.proceed()?;
@@ -121,8 +111,9 @@ pub(crate) fn start_range(
         _ => read_chunk(&file, range.start, len.min(CHUNK))?,
     };
     let rest = ((first_chunk.len() as u64) < len)
-        .then(|| FileHandle::new(at, (file, stat), role, None))
-        .transpose()?;
+        .then(|| OpenFile::new(at, (file, stat), Role::Plain, None))
+        .transpose()?
+        .map(FileHandle::new);
     Ok(RangeStart { stat, range, first_chunk, rest })
 }
 
@@ -161,16 +152,16 @@ impl Opened {
         at: &Access,
         fill: impl FnOnce(&File) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let (inodes, id) = (&at.disk.inodes, self.stat.id);
+        let inode = at.disk.inodes.get(self.stat.id);
         if !self.is_new {
             self.file.set_len(0)?;
-            inodes.forget_failure(id);
+            inode.forget_failure();
         }
         let filled = fill(&self.file);
-        inodes.note_change(id);
+        inode.note_change();
         filled.map_err(|fault| {
             let error = fault.error_at(at.action, &at.location);
-            inodes.note_failure(id, &error);
+            inode.note_failure(&error);
             Fault::Complete(error)
         })
     }

@@ -35,6 +35,7 @@ impl Dir {
         self.open_dir(name, SEARCH)
     }
 
+    /// Like `enter`, to list or sync the directory as well.
     pub(super) fn enter_to_read(
         &self,
         name: impl Arg + Copy,
@@ -58,6 +59,10 @@ impl Dir {
         let flags = flags | NO_FOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY;
         let (fd, stat) = self.open(name, flags, mode)?;
         Ok((fd.into(), require_file(stat)?))
+    }
+
+    pub(super) fn unlink(&self, name: impl Arg) -> Result<(), Errno> {
+        fs::unlinkat(&self.fd, name, AtFlags::empty())
     }
 
     pub(super) fn remove_dir(&self, name: impl Arg) -> Result<(), Errno> {

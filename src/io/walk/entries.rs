@@ -1,6 +1,6 @@
 //! The operations on a name in a directory, under std's names.
 
-use rustix::fs::{self, AtFlags, Mode};
+use rustix::fs::{self, Mode};
 use rustix::io::Errno;
 
 use super::Access;
@@ -14,13 +14,11 @@ use crate::names::{ErrorKind, Fault, Metadata};
 const DIR_MODE: Mode = Mode::from_raw_mode(0o777);
 
 pub(crate) fn metadata(at: &Access) -> Result<Metadata, Fault> {
-    let (dir, name) = at.parent()?;
-    Ok(dir.stat(name)?.metadata)
+    Ok(at.stat()?.metadata)
 }
 
 pub(crate) fn try_exists(at: &Access) -> Result<bool, Fault> {
-    let stat = at.parent().and_then(|(dir, name)| dir.stat(name));
-    Ok(if_exists(stat)?.is_some())
+    Ok(if_exists(at.stat())?.is_some())
 }
 
 pub(crate) fn create_dir(at: &Access) -> Result<(), Fault> {
@@ -65,7 +63,7 @@ pub(crate) fn set_permissions(at: &Access, mode: u32) -> Result<(), Fault> {
 /// not follow one.
 #[cfg(not(target_os = "linux"))]
 fn change_mode(dir: &Dir, name: &str, mode: Mode) -> Result<(), Fault> {
-    Ok(fs::chmodat(&dir.fd, name, mode, AtFlags::SYMLINK_NOFOLLOW)?)
+    Ok(fs::chmodat(&dir.fd, name, mode, fs::AtFlags::SYMLINK_NOFOLLOW)?)
 }
 
 /// Linux's `fchmodat` always follows a symlink, so even the portable build
@@ -86,8 +84,8 @@ pub(crate) fn remove_file(at: &Access) -> Result<(), Fault> {
     if stat.metadata.is_dir() {
         return Err(Errno::ISDIR.into());
     }
-    fs::unlinkat(&dir.fd, name, AtFlags::empty())?;
-    at.disk.inodes.forget_failure(stat.id);
+    dir.unlink(name)?;
+    at.disk.inodes.get(stat.id).forget_failure();
     Ok(())
 }
 
@@ -106,7 +104,9 @@ pub(crate) fn rename(from: &Access, to: &Access) -> Result<(), Fault> {
     let source = require_same_mount(from_dir.stat(from_name)?)?;
     // A rename is how a file is published, so a writer who was told of no
     // failure must be told now.
-    from.disk.inodes.check_failure(source.id)?;
+    if let Some(failure) = from.disk.inodes.get(source.id).failure() {
+        return Err(failure.into());
+    }
     if_exists(to_dir.stat(to_name).and_then(require_same_mount))
         .map_err(at_destination)?;
     fs::renameat(&from_dir.fd, from_name, &to_dir.fd, to_name)
@@ -115,8 +115,7 @@ pub(crate) fn rename(from: &Access, to: &Access) -> Result<(), Fault> {
 
 /// Checks a path that other code is about to be given, as far as it exists.
 pub(crate) fn check_real_path(at: &Access) -> Result<(), Fault> {
-    let stat = at.parent().and_then(|(dir, name)| dir.stat(name));
-    if_exists(stat.and_then(refuse_link)).map(drop)
+    if_exists(at.stat().and_then(refuse_link)).map(drop)
 }
 
 fn refuse_link(entry: Stat) -> Result<Stat, Fault> {

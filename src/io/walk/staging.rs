@@ -1,20 +1,19 @@
 //! Files that are not yet, or never will be, under their final name.
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::io::Write;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Uid};
+use rustix::fs::{self, Gid, Mode, OFlags, Uid};
 use rustix::io::Errno;
-use slog::{Logger, warn};
+use slog::warn;
 use uuid::Uuid;
 
 use super::Access;
 use super::content::FILE_MODE;
 use super::dir::{Dir, if_exists, permission_bits, require_file};
-use crate::io::FileHandle;
-use crate::io::file::Role;
+use crate::io::file::{OpenFile, Role};
+use crate::io::{Disk, FileHandle};
 use crate::mounts::stat::Stat;
 use crate::names::{Fault, Location, Metadata};
 use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -24,26 +23,15 @@ use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
 const PREFIX: &str = ".disk-lease-staged.";
 const PRIVATE: Mode = Mode::from_raw_mode(0o600);
 
-/// A temporary name beside its destination, removed on drop unless committed.
+/// A file's temporary name, which is removed when this is dropped.
+///
+/// Until then a sweep leaves the name alone. One that cannot be removed, as on a
+/// disk that was pulled, is left for the next sweep.
 pub(in crate::io) struct Staging {
     dir: Dir,
-    temporary: TemporaryName,
-    destination: String,
-    is_committed: AtomicBool,
-    log: Logger,
-}
-
-/// Protects a name from sweeps until this is dropped. A file that could not be
-/// removed by then, as on a disk that was pulled, is left for the next sweep.
-struct TemporaryName {
     name: String,
-    in_use: Arc<Mutex<HashSet<String>>>,
-}
-
-impl Drop for TemporaryName {
-    fn drop(&mut self) {
-        self.in_use.lock().unwrap().remove(&self.name);
-    }
+    exists: AtomicBool,
+    disk: Arc<Disk>,
 }
 
 /// A path that stands for every temporary name in `dir`, by which to order the
@@ -54,14 +42,15 @@ pub(crate) fn temporaries_in(dir: &Location) -> Location {
 
 pub(crate) fn stage(at: &Access) -> Result<FileHandle, Fault> {
     let (file, stat, staging) = create_staged(at)?;
-    FileHandle::new(at, (file, stat), Role::Private, Some(staging))
+    OpenFile::new(at, (file, stat), Role::Private, Some(staging))
+        .map(FileHandle::new)
 }
 
 pub(crate) fn replace(at: &Access, bytes: &[u8]) -> Result<(), Fault> {
     let (mut file, _, staging) = create_staged(at)?;
     file.write_all(bytes)?;
     file.sync_all()?;
-    staging.commit()
+    staging.commit(&at.location)
 }
 
 fn create_staged(at: &Access) -> Result<(File, Stat, Staging), Fault> {
@@ -72,14 +61,7 @@ fn create_staged(at: &Access) -> Result<(File, Stat, Staging), Fault> {
     // Nobody else may open it before it has the old file's owner.
     let mode =
         if old.is_some() { PRIVATE } else { at.mode.unwrap_or(FILE_MODE) };
-    let (file, stat, temporary) = create_temporary(at, &dir, mode)?;
-    let staging = Staging {
-        dir,
-        temporary,
-        destination: name.to_owned(),
-        is_committed: AtomicBool::new(false),
-        log: at.disk.log.clone(),
-    };
+    let (file, stat, staging) = Staging::create(at, dir, mode)?;
     if let Some(Stat { metadata: old, .. }) = old {
         keep_owner(&file, &stat.metadata, &old)?;
         fs::fchmod(&file, at.mode.unwrap_or(permission_bits(old.mode)))?;
@@ -108,9 +90,9 @@ fn keep_owner(
 pub(crate) fn tempfile(at: &Access) -> Result<FileHandle, Fault> {
     at.require_live()?;
     let dir = at.walk(&at.location)?;
-    let (file, stat, temporary) = create_temporary(at, &dir, PRIVATE)?;
-    fs::unlinkat(&dir.fd, &temporary.name, AtFlags::empty())?;
-    FileHandle::new(at, (file, stat), Role::Private, None)
+    let (file, stat, staging) = Staging::create(at, dir, PRIVATE)?;
+    staging.remove()?;
+    OpenFile::new(at, (file, stat), Role::Private, None).map(FileHandle::new)
 }
 
 pub(crate) fn sweep(at: &Access) -> Result<usize, Fault> {
@@ -124,8 +106,7 @@ pub(crate) fn sweep(at: &Access) -> Result<usize, Fault> {
         };
         if name.to_str().is_ok_and(is_abandoned)
             && if_exists(dir.stat(name))?.is_some_and(|s| s.metadata.is_file())
-            && if_exists(fs::unlinkat(&dir.fd, name, AtFlags::empty()))?
-                .is_some()
+            && if_exists(dir.unlink(name))?.is_some()
         {
             removed += 1;
         }
@@ -139,45 +120,47 @@ fn is_temporary(name: &str) -> bool {
     ids.is_some_and(|(a, b)| [a, b].iter().all(|id| id.parse::<Uuid>().is_ok()))
 }
 
-fn create_temporary(
-    at: &Access,
-    dir: &Dir,
-    mode: Mode,
-) -> Result<(File, Stat, TemporaryName), Fault> {
-    let [a, b] = [Uuid::new_v4().simple(), Uuid::new_v4().simple()];
-    let (name, in_use) =
-        (format!("{PREFIX}{a}.{b}"), at.disk.temporary_names.clone());
-    in_use.lock().unwrap().insert(name.clone());
-    let temporary = TemporaryName { name, in_use };
-    let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL;
-    let (file, stat) = dir.open_file(&temporary.name, flags, mode)?;
-    at.disk.inodes.forget_failure(stat.id);
-    Ok((file, stat, temporary))
-}
-
 impl Staging {
+    fn create(
+        at: &Access,
+        dir: Dir,
+        mode: Mode,
+    ) -> Result<(File, Stat, Self), Fault> {
+        let [a, b] = [Uuid::new_v4().simple(), Uuid::new_v4().simple()];
+        let (name, disk) = (format!("{PREFIX}{a}.{b}"), at.disk.clone());
+        disk.temporary_names.lock().unwrap().insert(name.clone());
+        let staging = Self { dir, name, exists: false.into(), disk };
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL;
+        let (file, stat) = staging.dir.open_file(&staging.name, flags, mode)?;
+        staging.exists.store(true, SeqCst);
+        at.disk.inodes.get(stat.id).forget_failure();
+        Ok((file, stat, staging))
+    }
+
     /// Gives a file that is already synced its final name, durably.
-    pub(in crate::io) fn commit(&self) -> Result<(), Fault> {
-        let Self { dir, temporary, destination, .. } = self;
-        if_exists(dir.stat(destination).and_then(require_file))?;
-        fs::renameat(&dir.fd, &temporary.name, &dir.fd, destination)?;
-        self.is_committed.store(true, SeqCst);
+    pub(in crate::io) fn commit(&self, to: &Location) -> Result<(), Fault> {
+        let (dir, to) = (&self.dir, to.file_name().expect("it is not a root"));
+        if_exists(dir.stat(to).and_then(require_file))?;
+        fs::renameat(&dir.fd, &self.name, &dir.fd, to)?;
+        self.exists.store(false, SeqCst);
         Ok(fs::fsync(&dir.fd)?)
+    }
+
+    fn remove(&self) -> Result<(), Fault> {
+        if self.exists.swap(false, SeqCst) {
+            if_exists(self.dir.unlink(&self.name))?;
+        }
+        Ok(())
     }
 }
 
 impl Drop for Staging {
     fn drop(&mut self) {
-        let Self { dir, temporary, log, .. } = &*self;
-        if !self.is_committed.load(SeqCst)
-            && let Err(error) = if_exists(fs::unlinkat(
-                &dir.fd,
-                &temporary.name,
-                AtFlags::empty(),
-            ))
-        {
-            warn!(log, "cannot discard a staged file";
-                "name" => &temporary.name, "error" => %error);
+        let removed = self.remove();
+        self.disk.temporary_names.lock().unwrap().remove(&self.name);
+        if let Err(error) = removed {
+            warn!(self.disk.log, "cannot discard a staged file";
+                "name" => &self.name, "error" => %error);
         }
     }
 }

@@ -10,8 +10,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use futures_core::Stream;
 
-use super::{FileJob, OpenFile};
-use crate::io::{Job, Runner};
+use crate::io::{Job, OpenFile, Runner, Use};
 use crate::names::Result;
 
 /// A batch is full at this many bytes or pieces.
@@ -20,36 +19,27 @@ const MAX_PIECES: usize = 1024;
 /// With a second write queued, the disk's thread goes straight on to it.
 const MAX_WRITES: usize = 2;
 
-pub(crate) struct Batch {
-    offset: u64,
-    pieces: Vec<Bytes>,
-}
+type Write = Box<dyn FnOnce(&OpenFile) -> Result<()> + Send>;
 
-impl Batch {
-    pub(crate) fn write_to(&self, file: &OpenFile) -> Result<()> {
-        file.write(self.offset, &self.pieces)
-    }
-}
-
-pub(crate) struct Batches<'a, S, E> {
+pub(super) struct Batches<'a, S, E> {
     stream: Pin<&'a mut S>,
     /// Where in the file the batch that is being received belongs.
-    pub(crate) offset: u64,
+    pub(super) offset: u64,
     pieces: Vec<Bytes>,
     len: usize,
     /// How the stream ended, once it has.
-    pub(crate) end: Option<Result<(), E>>,
+    pub(super) end: Option<Result<(), E>>,
     writes: VecDeque<Job<()>>,
 }
 
 impl<'a, S: Stream<Item = Result<Bytes, E>>, E> Batches<'a, S, E> {
-    pub(crate) fn new(stream: Pin<&'a mut S>, offset: u64) -> Self {
+    pub(super) fn new(stream: Pin<&'a mut S>, offset: u64) -> Self {
         let (pieces, writes) = Default::default();
         Self { stream, offset, pieces, len: 0, end: None, writes }
     }
 
     /// Adds whatever the stream has ready to the batch, until that is full.
-    pub(crate) fn receive(&mut self, cx: &mut Context<'_>) {
+    pub(super) fn receive(&mut self, cx: &mut Context<'_>) {
         while !self.is_complete()
             && let Poll::Ready(item) = self.stream.as_mut().poll_next(cx)
         {
@@ -64,20 +54,19 @@ impl<'a, S: Stream<Item = Result<Bytes, E>>, E> Batches<'a, S, E> {
         }
     }
 
-    /// Takes what has been received, and starts a new batch.
-    pub(crate) fn take(&mut self) -> Batch {
+    /// Starts a new batch, and gives the work that writes the last.
+    pub(super) fn take(&mut self) -> Write {
         let (offset, pieces) = (self.offset, std::mem::take(&mut self.pieces));
         let len = std::mem::take(&mut self.len) as u64;
         self.offset = offset.saturating_add(len);
-        Batch { offset, pieces }
+        Box::new(move |file| file.write(offset, &pieces))
     }
 
     /// Returns once the stream has ended and the write of its last batch has
     /// started, so that the caller can queue a close right behind it.
-    pub(crate) async fn start_writes(
+    pub(super) async fn start_writes(
         &mut self,
         file: &Arc<OpenFile>,
-        runner: Runner,
     ) -> Result<()> {
         poll_fn(|cx| {
             loop {
@@ -94,20 +83,16 @@ impl<'a, S: Stream<Item = Result<Bytes, E>>, E> Batches<'a, S, E> {
                 if !(is_idle || has_room && self.is_complete()) {
                     return Poll::Pending;
                 }
-                let batch = self.take();
-                let write = move |file: &OpenFile| batch.write_to(file);
-                self.writes.push_back(file.start(
-                    runner,
-                    FileJob::Change,
-                    write,
-                ));
+                let write = self.take();
+                let job = file.start(Runner::Pool, Use::ChangesFile, write);
+                self.writes.push_back(job);
             }
         })
         .await
     }
 
     /// Ready once every write that has started is done, or one has failed.
-    pub(crate) fn poll_written(
+    pub(super) fn poll_written(
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Result<()>> {
