@@ -9,7 +9,9 @@ use std::io;
 use std::time::Duration;
 
 use disk_lease::testing::TestSled;
-use disk_lease::{Claim, Consumer, DatasetName, Generation, Location, Wait};
+use disk_lease::{
+    Claim, Consumer, DatasetName, ErrorKind, Generation, Location, Wait,
+};
 
 /// No failure path has any code for the claim.
 async fn start_vm(
@@ -47,6 +49,9 @@ async fn main() -> io::Result<()> {
 
     // Both handles are gone, and both claims stand until the kernel is asked.
     assert_eq!(vms.claims().len(), 2);
+    // Until then the broken zone may have its zvol, so it cannot be tried again.
+    let retry = vms.prepare_zone_claim("oxz_broken");
+    assert_eq!(retry.unwrap_err().kind(), ErrorKind::KeyInUse);
     vms.reconcile_claims(async |claim| zone_exists(claim.key()).await).await?;
     let release = sled.expunge(leaving).await;
     assert_eq!(release.blockers().holders.len(), 1);
@@ -74,8 +79,6 @@ async fn main() -> io::Result<()> {
     // A manager hears each request once, with its zone's name and the reason.
     let (claim, request) = vms.next_request().await;
     println!("{} must stop: {request}", claim.key());
-    // If this were the claim of an earlier try, the VM would not need to stop.
-    assert_eq!(claim, running);
     match halt(claim.key()).await {
         Ok(()) => {
             claim.retract();

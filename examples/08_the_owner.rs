@@ -55,7 +55,7 @@ async fn main() -> io::Result<()> {
     let log = lease.disk().dataset(DatasetName::DEBUG)?.join("log")?;
     let file = log.create().await?;
     let refused = delete(&registry, &zfs, id).await;
-    assert!(matches!(refused, Err(ReleaseError::TimedOut(_))));
+    assert!(matches!(refused, Err(ReleaseError::Busy(_))));
     assert!(log.try_exists().await?);
 
     file.close().await?;

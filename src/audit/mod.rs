@@ -26,7 +26,7 @@ mod tests;
 mod workers;
 mod zvols;
 
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex};
 
 use self::files::RealFiles;
 pub(crate) use self::report::Findings;
@@ -47,8 +47,10 @@ struct ScanQueue {
     mounts: Arc<Mounts>,
     scanner: Scanner,
     /// The scopes whose scans have not begun. They will all share one scan.
-    waiting: Mutex<Vec<(Scope, mpsc::Sender<Findings>)>>,
+    waiting: Mutex<Vec<(Scope, Reply)>>,
 }
+
+type Reply = Box<dyn FnOnce(Findings) + Send>;
 
 impl Auditor {
     pub(crate) fn new(mounts: Arc<Mounts>) -> Self {
@@ -72,22 +74,19 @@ impl Auditor {
         scope: Scope,
         done: impl FnOnce(Findings) + Send + 'static,
     ) {
-        let (reply, findings) = mpsc::channel();
-        self.queue.waiting.lock().unwrap().push((scope, reply));
+        self.queue.waiting.lock().unwrap().push((scope, Box::new(done)));
         let queue = self.queue.clone();
-        self.thread.submit(move || {
-            // An earlier job's scan may already have covered this scope.
-            done(findings.try_recv().unwrap_or_else(|_| {
-                queue.scan_all_waiting();
-                findings.try_recv().expect("this scope was waiting")
-            }));
-        });
+        self.thread.submit(move || queue.scan_all_waiting());
     }
 }
 
 impl ScanQueue {
     fn scan_all_waiting(&self) {
         let waiting = std::mem::take(&mut *self.waiting.lock().unwrap());
+        // An earlier job's scan may have covered them all.
+        if waiting.is_empty() {
+            return;
+        }
         let (scopes, replies): (Vec<_>, Vec<_>) = waiting.into_iter().unzip();
         let findings = if Audit::NATIVE_IS_SUPPORTED {
             self.scanner.scan(self.view(), &scopes)
@@ -97,7 +96,7 @@ impl ScanQueue {
             vec![Findings { error, ..Findings::default() }; scopes.len()]
         };
         for (reply, findings) in replies.into_iter().zip(findings) {
-            _ = reply.send(findings);
+            reply(findings);
         }
     }
 
@@ -105,8 +104,7 @@ impl ScanQueue {
         let Reading { table, error } = self.mounts.read_blocking();
         let (root, are_real) =
             (self.mounts.root().into(), self.mounts.are_real());
-        let remembered = self.mounts.remembered().by_device;
-        let remembered = remembered.into_values().collect();
+        let remembered = self.mounts.remembered();
         MountView { root, are_real, table, error, remembered }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use camino::Utf8Path;
 
 use super::{Lease, LeasedPath, Mode};
-use crate::count::{Admission, ClaimHandle, ClaimRecord, Origin, Part};
+use crate::count::{Admission, ClaimHandle, ClaimRecord, Origin, Part, Role};
 use crate::io::{Access, Disk, Use};
 use crate::names::{ErrorKind, Location, ReleaseRequest, Result};
 use crate::tasks::{Signal, first_of};
@@ -37,7 +37,7 @@ use crate::threads::timer;
 pub struct PendingClaim {
     /// The disk of the first part.
     disk: Arc<Disk>,
-    record: ClaimRecord,
+    pub(crate) record: ClaimRecord,
 }
 
 /// A record that the kernel or another program uses some datasets, such as a
@@ -86,7 +86,8 @@ impl<M: Mode> LeasedPath<'_, M> {
     ///
     /// # Errors
     ///
-    /// If its dataset is withdrawn, or the lease is fenced.
+    /// If its dataset is withdrawn, the lease is fenced, or the key is in use as
+    /// for `Consumer::prepare_claim`.
     #[track_caller]
     pub fn prepare_claim(&self, key: impl AsRef<str>) -> Result<PendingClaim> {
         let lease = self.disk.lease;
@@ -97,6 +98,7 @@ impl<M: Mode> LeasedPath<'_, M> {
 }
 
 impl PendingClaim {
+    /// Claims `root`, unless the key is in use for other places.
     pub(crate) fn take(
         disk: &Arc<Disk>,
         admission: Admission,
@@ -104,9 +106,22 @@ impl PendingClaim {
         key: &str,
         root: &Location,
     ) -> Result<Self> {
+        disk.claims.check_key(&origin.consumer(), key, root)?;
+        let mut claim = Self::empty(disk, &origin, key);
+        claim.record.add_part(
+            &disk.gate,
+            admission,
+            origin,
+            root,
+            Role::Root,
+        )?;
+        Ok(claim)
+    }
+
+    /// A claim whose key is not checked. The caller must add a part on `disk`.
+    pub(crate) fn empty(disk: &Arc<Disk>, origin: &Origin, key: &str) -> Self {
         let record = ClaimRecord::new(origin.consumer(), key);
         Self { disk: disk.clone(), record }
-            .with_part(disk, admission, origin, root)
     }
 
     /// Adds a zvol or a delegated dataset, on any managed disk. It need not be
@@ -117,21 +132,29 @@ impl PendingClaim {
     /// If the volume is withdrawn, or its disk is not managed. The rest of the
     /// claim is then let go.
     #[track_caller]
-    pub fn with_volume(self, volume: &Location) -> Result<Self> {
+    pub fn with_volume(mut self, volume: &Location) -> Result<Self> {
         let disk = (self.disk.neighbours)(volume.pool());
         let disk =
             disk.filter(|disk| volume.is_on(&disk.spec)).ok_or_else(|| {
                 ErrorKind::UnmanagedDisk.error_at("claim", volume)
             })?;
         let origin = Origin::here(self.record.id.consumer.clone());
-        self.with_part(&disk, Admission::None, origin, volume)
+        self.record.add_part(
+            &disk.gate,
+            Admission::Newcomer,
+            origin,
+            volume,
+            Role::Volume,
+        )?;
+        Ok(self)
     }
 
     /// Says that the use may now begin, so that dropping no longer lets go.
     ///
-    /// Each call makes a claim of its own, even under a key that is in use.
+    /// Each call makes a claim of its own, even if an earlier one has its key
+    /// and place.
     pub fn begin(self) -> Claim {
-        Claim { disk: self.disk, handle: self.record.begin() }
+        Claim { handle: self.disk.claims.begin(self.record), disk: self.disk }
     }
 
     /// Like [`Claim::release_requested`].
@@ -141,20 +164,9 @@ impl PendingClaim {
         release_requested(&self.record)
     }
 
-    pub(crate) fn with_part(
-        mut self,
-        disk: &Disk,
-        admission: Admission,
-        origin: Origin,
-        location: &Location,
-    ) -> Result<Self> {
-        self.record.add_part(&disk.gate, admission, origin, location)?;
-        Ok(self)
-    }
-
     /// Like [`Claim::path`], so that a failure comes before the claim begins.
-    pub(crate) async fn find_path(&self) -> Result<()> {
-        path(&self.disk, &self.record).await.map(drop)
+    pub(crate) async fn find_path(&self) -> Result<&Utf8Path> {
+        path(&self.disk, &self.record).await
     }
 }
 
@@ -166,7 +178,7 @@ impl Claim {
 
     /// What it first claimed.
     pub fn location(&self) -> Location {
-        self.handle.parts[0].location.clone()
+        self.handle.root().location.clone()
     }
 
     /// The volumes that were added to it, in order.
@@ -188,6 +200,7 @@ impl Claim {
     /// As for an operation on a [`LeasedPath`]. In particular, the dataset must
     /// be offered and mounted, so a zvol has no path.
     pub async fn path(&self) -> Result<&Utf8Path> {
+        self.handle.note_path_given();
         path(&self.disk, &self.handle).await
     }
 
@@ -200,7 +213,7 @@ impl Claim {
     #[track_caller]
     pub fn lend(&self, consumer: impl AsRef<str>) -> Result<Lease> {
         let origin = Origin::here(consumer.as_ref().into());
-        Lease::lent_by(&self.disk, self.handle.parts[0].hold.id(), origin)
+        Lease::lent_by(&self.disk, self.handle.root().hold.id(), origin)
     }
 
     /// What the owner is asking of the claim now, if anything.
@@ -231,7 +244,7 @@ impl Claim {
     /// Says that the use has ended. The disks are let go once no other handle
     /// remains. This ends no other claim, even one with the same key.
     pub fn retract(self) {
-        self.handle.retract();
+        self.disk.claims.retract(&self.handle);
     }
 }
 
@@ -242,7 +255,7 @@ async fn path<'a>(
     if let Some(path) = claim.path.get() {
         return Ok(path);
     }
-    let Part { location, hold, .. } = &claim.parts[0];
+    let Part { location, hold, .. } = claim.root();
     let origin = Origin::here(claim.id.consumer.clone());
     let lease = Lease::lent_by(disk, hold.id(), origin)?;
     let find = |at: &Access| {

@@ -202,7 +202,7 @@ impl<'lease, M: Mode> LeasedCommand<'lease, M> {
             let what = Use::Command { program: program.into() };
             let hold =
                 Hold::take(gate, admission, lease.origin()?, what, places)
-                    .map_err(|kind| kind.error_quoting("run", program))?;
+                    .map_err(|fault| fault.error_quoting("run", program))?;
             self.launch.holds.push(hold);
         }
         self.leases[0].0.origin()

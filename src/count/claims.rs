@@ -1,33 +1,31 @@
-//! The records of claims, which stand even when they have no handle.
+//! The record of one claim.
 //!
 //! A claim is a [`Hold`] on each of its parts. Its handles share one record of
-//! those holds. So does the gate of its first part, from when the claim begins
-//! until it is retracted. The disks are let go when the record is dropped.
+//! those holds. So does the registry's [`ClaimTable`](super::ClaimTable), from
+//! when the claim begins until it is retracted. The disks are let go when the
+//! record is dropped.
 
-use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use camino::Utf8PathBuf;
 use tokio::sync::watch;
 
-use super::datasets::Cover;
-use super::{Admission, Gate, Hold, Origin, Progress, Request, Use};
+use super::datasets::{Cover, Request};
+use super::{Admission, Gate, Hold, Origin, Use};
 use crate::names::{Location, ReleaseRequest, Result};
 
 static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
 
-/// The claims that stand, in an order that groups them by consumer and key.
-pub(super) type Claims = BTreeMap<ClaimId, Arc<ClaimRecord>>;
-
+/// Ids sort by consumer, then by key, and then oldest first.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ClaimId {
     pub(crate) consumer: Arc<str>,
     pub(crate) key: Arc<str>,
     /// Tells the claim from every other that has the same key.
-    serial: u64,
+    pub(super) serial: u64,
 }
 
 /// A claim's root or one of its volumes, which may be on another disk.
@@ -36,6 +34,14 @@ pub(crate) struct Part {
     pub(crate) hold: Hold,
     /// The datasets that the hold is on.
     pub(crate) cover: Cover,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    /// A root may be a dump directory, which has no use for nested datasets.
+    Root,
+    /// A zone can use every dataset that is nested in one delegated to it.
+    Volume,
 }
 
 pub(crate) struct ClaimRecord {
@@ -48,8 +54,9 @@ pub(crate) struct ClaimRecord {
     pub(crate) is_retracted: watch::Sender<bool>,
     /// The number of handles. Each hold shares it, for inventory to read.
     handles: Arc<AtomicUsize>,
-    /// How many times the gate has given out a handle to this claim.
-    times_listed: AtomicU64,
+    /// Whether the path was given out since a reconciliation began to ask about
+    /// the claim. Whoever got it may have installed the zone again.
+    was_path_given: AtomicBool,
     /// The requests that the consumer has been given for this claim.
     delivered: Mutex<Vec<Request>>,
     /// How many times the consumer has asked to be given them again.
@@ -60,8 +67,8 @@ pub(crate) struct ClaimRecord {
 /// registry, so no lock may be held.
 pub(crate) struct ClaimHandle {
     record: Arc<ClaimRecord>,
-    /// The record's `times_listed` when this handle was made.
-    listing: u64,
+    /// Whether a reconciliation made this handle, only to ask about the claim.
+    is_inquiry: bool,
 }
 
 impl ClaimRecord {
@@ -74,7 +81,7 @@ impl ClaimRecord {
             path: OnceLock::new(),
             is_retracted: watch::Sender::new(false),
             handles: Arc::new(AtomicUsize::new(1)),
-            times_listed: AtomicU64::new(0),
+            was_path_given: AtomicBool::new(false),
             delivered: Mutex::default(),
             reminders: AtomicU64::new(0),
         }
@@ -87,44 +94,24 @@ impl ClaimRecord {
         admission: Admission,
         origin: Origin,
         location: &Location,
+        role: Role,
     ) -> Result<()> {
         if !self.locations().any(|held| held == location) {
             let (key, handles) = (self.id.key.clone(), self.handles.clone());
             let what = Use::Claim { key, location: location.clone(), handles };
-            // A zone can use every dataset that is nested in one delegated to it.
-            // A root may be a dump directory, which has no use for those.
-            let is_volume = !self.parts.is_empty();
-            let cover = Cover::new(location, is_volume);
-            let hold = Hold::covering(
-                gate,
-                admission,
-                origin,
-                what,
-                vec![cover.clone()],
+            let (nested, place) = (role == Role::Volume, [location.clone()]);
+            let hold = Hold::take_nested_if(
+                nested, gate, admission, origin, what, &place,
             )
-            .map_err(|kind| kind.error_at("claim", location))?;
+            .map_err(|fault| fault.error_at("claim", location))?;
+            let cover = Cover::new(location, nested);
             self.parts.push(Part { location: location.clone(), hold, cover });
         }
         Ok(())
     }
 
-    /// Makes the claim stand until it is retracted.
-    pub(crate) fn begin(self) -> ClaimHandle {
-        let handle = ClaimHandle { record: Arc::new(self), listing: 0 };
-        let (gate, id) = (handle.gate(), &handle.id);
-        let mut count = gate.lock();
-        // A start that fails again and again would pile up claims that are
-        // exactly alike and have no handle. One of them does the work of all.
-        let alike = with_key(&count.claims, &id.consumer, Some(&id.key))
-            .filter(|old| {
-                !old.has_handle() && old.locations().eq(handle.locations())
-            });
-        let surplus = Vec::from_iter(alike.skip(1).cloned());
-        surplus.iter().for_each(|old| _ = count.claims.remove(&old.id));
-        count.claims.insert(id.clone(), handle.record.clone());
-        // The claim may have been asked for while it was pending.
-        gate.report(count, Some(Progress::Changed));
-        handle
+    pub(crate) fn root(&self) -> &Part {
+        &self.parts[0]
     }
 
     pub(crate) fn locations(&self) -> impl Iterator<Item = &Location> {
@@ -140,7 +127,7 @@ impl ClaimRecord {
 
     /// Gives a request that the consumer has not yet been given. It stands for
     /// all of the current ones, since one halt answers them all.
-    fn deliver_request(&self) -> Option<ReleaseRequest> {
+    pub(super) fn deliver_request(&self) -> Option<ReleaseRequest> {
         let current = Vec::from_iter(self.requests());
         let mut delivered = self.delivered.lock().unwrap();
         let is_new =
@@ -161,45 +148,42 @@ impl ClaimRecord {
                 && record.reminders.load(SeqCst) == number
             {
                 record.delivered.lock().unwrap().clear();
-                let gate = record.gate();
-                gate.report(gate.lock(), Some(Progress::Changed));
+                record.root().hold.gate().report_change();
             }
         }
     }
 
-    fn has_handle(&self) -> bool {
+    pub(super) fn has_handle(&self) -> bool {
         self.handles.load(SeqCst) > 0
-    }
-
-    /// The gate that keeps the claim.
-    fn gate(&self) -> &Arc<Gate> {
-        self.parts[0].hold.gate()
     }
 }
 
 impl ClaimHandle {
-    fn listed(record: &Arc<ClaimRecord>) -> Self {
+    /// The first handle, which the record has counted since it was made.
+    pub(super) fn first(record: ClaimRecord) -> Self {
+        Self { record: Arc::new(record), is_inquiry: false }
+    }
+
+    pub(super) fn another(record: &Arc<ClaimRecord>) -> Self {
         record.handles.fetch_add(1, SeqCst);
-        let listing = record.times_listed.fetch_add(1, SeqCst) + 1;
-        Self { record: record.clone(), listing }
+        Self { record: record.clone(), is_inquiry: false }
     }
 
-    /// Leaves the claim to its handles.
-    pub(crate) fn retract(&self) {
-        // This handle keeps the record, so no hold is dropped under the lock.
-        self.gate().lock().claims.remove(&self.id);
-        self.is_retracted.send_replace(true);
+    /// A handle for a reconciliation to ask about the claim with.
+    pub(super) fn inquiry(record: &Arc<ClaimRecord>) -> Self {
+        record.was_path_given.store(false, SeqCst);
+        record.handles.fetch_add(1, SeqCst);
+        Self { record: record.clone(), is_inquiry: true }
     }
 
-    /// Retracts the claim, unless someone has found it since this handle was
-    /// made. They may have started its use again.
-    pub(crate) fn retract_unless_found_since(&self) {
-        let mut count = self.gate().lock();
-        if self.times_listed.load(SeqCst) == self.listing {
-            count.claims.remove(&self.id);
-            drop(count);
-            self.is_retracted.send_replace(true);
-        }
+    pub(crate) fn note_path_given(&self) {
+        self.was_path_given.fetch_or(!self.is_inquiry, SeqCst);
+    }
+
+    /// Whether someone has taken up the claim since this inquiry began. The
+    /// count is read first, since a handle notes its path before it is dropped.
+    pub(super) fn is_taken_up(&self) -> bool {
+        self.handles.load(SeqCst) > 1 || self.was_path_given.load(SeqCst)
     }
 }
 
@@ -214,7 +198,7 @@ impl Deref for ClaimHandle {
 impl Clone for ClaimHandle {
     fn clone(&self) -> Self {
         self.handles.fetch_add(1, SeqCst);
-        Self { record: self.record.clone(), listing: self.listing }
+        Self { record: self.record.clone(), is_inquiry: self.is_inquiry }
     }
 }
 
@@ -222,77 +206,4 @@ impl Drop for ClaimHandle {
     fn drop(&mut self) {
         self.handles.fetch_sub(1, SeqCst);
     }
-}
-
-/// Finding a consumer's claims whose first part is on this disk.
-impl Gate {
-    /// All of them, or only those with `key`.
-    pub(crate) fn claims(
-        &self,
-        consumer: &Arc<str>,
-        key: Option<&str>,
-    ) -> Vec<ClaimHandle> {
-        let count = self.lock();
-        with_key(&count.claims, consumer, key)
-            .map(ClaimHandle::listed)
-            .collect()
-    }
-
-    /// The ids of those that have no handle.
-    pub(crate) fn claims_without_handles(
-        &self,
-        consumer: &Arc<str>,
-    ) -> Vec<ClaimId> {
-        let count = self.lock();
-        let claims = with_key(&count.claims, consumer, None);
-        claims.filter(|c| !c.has_handle()).map(|c| c.id.clone()).collect()
-    }
-
-    /// The claim `id`, if it still has no handle. One whose start has been tried
-    /// again is not given, since the zone of that name is now the retry's.
-    pub(crate) fn claim_if_unattended(
-        &self,
-        id: &ClaimId,
-    ) -> Option<ClaimHandle> {
-        let count = self.lock();
-        let claim = count.claims.get(id)?;
-        let root = &claim.parts[0].location;
-        let is_attended = with_key(&count.claims, &id.consumer, Some(&id.key))
-            .any(|twin| twin.has_handle() && twin.parts[0].location == *root);
-        (!is_attended).then(|| ClaimHandle::listed(claim))
-    }
-
-    /// One with a request that the consumer has not yet been given.
-    pub(crate) fn deliver_claim_request(
-        &self,
-        consumer: &Arc<str>,
-    ) -> Option<(ClaimHandle, ReleaseRequest)> {
-        // A claim's requests are in several gates, so this one's lock is let go
-        // before they are read.
-        let claims = Vec::from_iter(
-            with_key(&self.lock().claims, consumer, None).cloned(),
-        );
-        claims.iter().find_map(|claim| {
-            let request = claim.deliver_request()?;
-            let count = self.lock();
-            let claim = count.claims.get(&claim.id)?;
-            Some((ClaimHandle::listed(claim), request))
-        })
-    }
-}
-
-fn with_key<'a>(
-    claims: &'a Claims,
-    consumer: &'a Arc<str>,
-    key: Option<&'a str>,
-) -> impl Iterator<Item = &'a Arc<ClaimRecord>> {
-    let first = ClaimId {
-        consumer: consumer.clone(),
-        key: key.unwrap_or("").into(),
-        serial: 0,
-    };
-    claims.range(first..).map(|(_, claim)| claim).take_while(move |claim| {
-        claim.id.consumer == *consumer
-            && key.is_none_or(|key| *claim.id.key == *key)
-    })
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use crate::names::{DatasetName, ErrorKind, Location, ReleaseRequest};
 
-/// One act of asking. Two that read the same are told apart by their address.
+/// One request that the owner made. If it asks twice for the same reason, the two
+/// requests are told apart by their addresses.
 pub(crate) type Request = Arc<ReleaseRequest>;
 
 #[derive(Default)]
@@ -70,14 +71,26 @@ impl Datasets {
         })
     }
 
-    pub(super) fn is_withdrawn(&self, name: &DatasetName) -> bool {
+    fn is_withdrawn(&self, name: &DatasetName) -> bool {
         name.lineage().any(|name| self.withdrawn.contains_key(name))
     }
 
-    pub(super) fn refuses(&self, cover: &Cover) -> bool {
-        let nested = || self.withdrawn.range(nested_in(&cover.dataset));
-        self.is_withdrawn(&cover.dataset)
-            || (cover.nested && nested().next().is_some())
+    /// A withdrawn dataset that `cover` would use, if there is one.
+    pub(super) fn in_the_way(&self, cover: &Cover) -> Option<&DatasetName> {
+        Some(&self.delayed_by(cover).next()?.name)
+    }
+
+    /// The withdrawals that `cover` delays.
+    fn delayed_by<'a, 'c>(
+        &'a self,
+        cover: &'c Cover,
+    ) -> impl Iterator<Item = &'a Withdrawn> + use<'a, 'c> {
+        let enclosing =
+            cover.dataset.lineage().filter_map(|n| self.withdrawn.get(n));
+        let nested = cover
+            .nested
+            .then(|| self.withdrawn.range(nested_in(&cover.dataset)));
+        enclosing.chain(nested.into_iter().flatten().map(|(_, nested)| nested))
     }
 
     /// Admits work on `name`, if it is or is nested in an offered dataset.
@@ -130,11 +143,7 @@ impl Datasets {
         &self,
         cover: &Cover,
     ) -> impl Iterator<Item = &Request> {
-        let nested = cover
-            .nested
-            .then(|| self.withdrawn.range(nested_in(&cover.dataset)));
-        let nested = nested.into_iter().flatten().flat_map(|(_, w)| &w.request);
-        self.requests(&cover.dataset).chain(nested)
+        self.delayed_by(cover).flat_map(|withdrawn| &withdrawn.request)
     }
 
     pub(super) fn is_drained(&self, name: &DatasetName) -> bool {

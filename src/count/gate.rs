@@ -5,10 +5,9 @@ use std::sync::Arc;
 use slab::Slab;
 use tokio::sync::Notify;
 
-use super::claims::Claims;
-use super::datasets::{Cover, Datasets};
+use super::datasets::{Cover, Datasets, Request};
 use super::holder::{Activity, External, HolderRecord, WorkRecord};
-use super::{HolderId, Origin, Request, Revoke, Use};
+use super::{HolderId, Origin, Revoke, Use};
 use crate::names::{DatasetName, ErrorKind, ReleaseRequest};
 use crate::sync::{Mutex, MutexGuard};
 
@@ -49,8 +48,7 @@ pub(super) struct Count {
     pub(super) guards: Slab<WorkRecord>,
     pub(super) datasets: Datasets,
     leases: usize,
-    pub(super) claims: Claims,
-    next_serial: u64,
+    last_serial: u64,
 }
 
 /// The owner's side.
@@ -65,8 +63,7 @@ impl Gate {
             guards: Slab::new(),
             datasets: Datasets::default(),
             leases: 0,
-            claims: Claims::new(),
-            next_serial: 0,
+            last_serial: 0,
         });
         let on_progress = Box::new(on_progress);
         Self { count, requested: Notify::new(), on_progress }
@@ -84,8 +81,8 @@ impl Gate {
         opens
     }
 
-    /// Refuses new leases, and asks for the disk. Holders that are waiting hear
-    /// of it at `wake_holders`.
+    /// Refuses new leases, and asks for the disk. The caller must then call
+    /// `wake_holders`, once it has unlocked the registry.
     pub(crate) fn close(&self, request: ReleaseRequest) {
         let mut count = self.lock();
         count.phase = count.phase.max(Phase::Draining);
@@ -250,6 +247,12 @@ impl Gate {
         self.count.lock().unwrap()
     }
 
+    /// Wakes those who watch the registry.
+    pub(super) fn report_change(&self) {
+        (self.on_progress)(Progress::Changed);
+    }
+
+    /// Unlocks the gate, and then tells the registry of any progress.
     pub(super) fn report(
         &self,
         count: MutexGuard<'_, Count>,
@@ -283,17 +286,13 @@ impl Count {
         id
     }
 
-    pub(super) fn next_serial(&mut self) -> u64 {
-        self.next_serial += 1;
-        self.next_serial
-    }
-
     pub(super) fn insert(
         &mut self,
         origin: Origin,
         external: Option<External>,
     ) -> HolderId {
-        let serial = self.next_serial();
+        self.last_serial += 1;
+        let serial = self.last_serial;
         self.leases += usize::from(external.is_none());
         let holder = HolderRecord {
             serial,

@@ -2,21 +2,12 @@
 //! ends them.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
 use super::datasets::Cover;
 use super::gate::Phase;
 use super::holder::External;
-use super::{Gate, HolderId, Origin};
-use crate::names::{DatasetName, ErrorKind, Location};
-
-/// What a [`Hold`] stands for.
-#[derive(Clone)]
-pub(crate) enum Use {
-    Claim { key: Arc<str>, location: Location, handles: Arc<AtomicUsize> },
-    Command { program: String },
-    RealPath(Location),
-}
+use super::{Gate, HolderId, Origin, Use};
+use crate::names::{DatasetName, ErrorKind, Fault, Location};
 
 /// What entitles a new [`Hold`] to its disk.
 #[derive(Clone, Copy)]
@@ -28,8 +19,8 @@ pub(crate) enum Admission {
     /// Recovery is not finished, so no proof can have been given. The hold is
     /// always admitted, since nothing else would keep a surviving zone counted.
     Recovery,
-    /// The disk must be open.
-    None,
+    /// The caller holds nothing on the disk, so it must be open.
+    Newcomer,
 }
 
 /// Keeps a disk, and some of its datasets, counted until this is dropped.
@@ -49,32 +40,37 @@ impl Hold {
         origin: Origin,
         what: Use,
         places: &[Location],
-    ) -> Result<Self, ErrorKind> {
-        let covers = places.iter().map(|place| Cover::new(place, true));
-        Self::covering(gate, admission, origin, what, covers.collect())
+    ) -> Result<Self, Fault> {
+        Self::take_nested_if(true, gate, admission, origin, what, places)
     }
 
-    pub(super) fn covering(
+    /// Like `take`, but holds the nested datasets only if `nested`.
+    pub(super) fn take_nested_if(
+        nested: bool,
         gate: &Arc<Gate>,
         admission: Admission,
         origin: Origin,
         what: Use,
-        covers: Vec<Cover>,
-    ) -> Result<Self, ErrorKind> {
+        places: &[Location],
+    ) -> Result<Self, Fault> {
+        let covers =
+            Vec::from_iter(places.iter().map(|p| Cover::new(p, nested)));
         let mut count = gate.lock();
         match (admission, count.phase) {
             (Admission::Lease(lease), _) => _ = count.active(lease)?,
             (Admission::Recovery, _) | (_, Phase::Open) => {}
             (Admission::Neighbour, Phase::Draining)
                 if !count.holders.is_empty() => {}
-            (_, Phase::Pending) => return Err(ErrorKind::Pending),
-            (_, Phase::Draining) => return Err(ErrorKind::Releasing),
-            (_, Phase::Fenced) => return Err(ErrorKind::Fenced),
+            (_, Phase::Pending) => return Err(ErrorKind::Pending.into()),
+            (_, Phase::Draining) => return Err(ErrorKind::Releasing.into()),
+            (_, Phase::Fenced) => return Err(ErrorKind::Fenced.into()),
         }
-        if !matches!(admission, Admission::Recovery)
-            && covers.iter().any(|cover| count.datasets.refuses(cover))
-        {
-            return Err(ErrorKind::Withdrawn);
+        for (place, cover) in places.iter().zip(&covers) {
+            if !matches!(admission, Admission::Recovery)
+                && let Some(name) = count.datasets.in_the_way(cover)
+            {
+                return Err(withdrawn(name, place));
+            }
         }
         let id =
             count.insert(origin, Some(External { what, pid: None, covers }));
@@ -101,6 +97,16 @@ impl Hold {
     pub(crate) fn gate(&self) -> &Arc<Gate> {
         &self.gate
     }
+}
+
+/// Why `place` cannot be held. If the withdrawn dataset is nested below it, the
+/// error names that one, since nothing is wrong with the place itself.
+fn withdrawn(name: &DatasetName, place: &Location) -> Fault {
+    if place.dataset().is_within(name) {
+        return ErrorKind::Withdrawn.into();
+    }
+    let nested = Location::new(place.disk(), place.pool(), name.clone());
+    ErrorKind::Withdrawn.error_at("hold the nested dataset", &nested).into()
 }
 
 impl Drop for Hold {

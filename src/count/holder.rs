@@ -1,11 +1,11 @@
 //! The gate's records of who holds a disk, and with what.
 
 use std::panic;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use super::datasets::Cover;
-use super::{Revoke, Use};
 use crate::names::{DatasetName, Location};
 
 /// Slots are reused, so a stale handle is told apart by its serial.
@@ -38,6 +38,20 @@ impl Origin {
     pub(crate) fn consumer(&self) -> Arc<str> {
         self.consumer.clone()
     }
+}
+
+/// What a [`Hold`](super::Hold) stands for.
+#[derive(Clone)]
+pub(crate) enum Use {
+    Claim { key: Arc<str>, location: Location, handles: Arc<AtomicUsize> },
+    Command { program: String },
+    RealPath(Location),
+}
+
+/// An open file that a fence can close without its holder's help.
+pub(crate) trait Revoke: Send + Sync {
+    /// Refuses further use and starts to close. Must not block.
+    fn revoke(self: Arc<Self>);
 }
 
 /// The part of a record that only a claim, command or real path has.

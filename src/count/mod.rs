@@ -4,6 +4,7 @@
 //! for a use that the library cannot cut off. Each operation and open file is
 //! counted under its holder. Nothing here touches a filesystem.
 
+mod claim_table;
 mod claims;
 mod datasets;
 mod gate;
@@ -13,11 +14,11 @@ mod report;
 mod requests;
 mod work;
 
-pub(crate) use claims::{ClaimHandle, ClaimRecord, Part};
-pub(crate) use datasets::Request;
+pub(crate) use claim_table::ClaimTable;
+pub(crate) use claims::{ClaimHandle, ClaimRecord, Part, Role};
 pub(crate) use gate::{Gate, Progress};
-pub(crate) use hold::{Admission, Hold, Use};
-pub(crate) use holder::{HolderId, Origin};
+pub(crate) use hold::{Admission, Hold};
+pub(crate) use holder::{HolderId, Origin, Revoke, Use};
 pub(crate) use report::rounded;
 pub use report::{Holder, Operation, ProcessUse};
-pub(crate) use work::{Revoke, WorkGuard};
+pub(crate) use work::WorkGuard;

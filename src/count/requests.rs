@@ -3,9 +3,9 @@
 
 use std::sync::Arc;
 
-use super::datasets::Cover;
+use super::datasets::{Cover, Request};
 use super::gate::Phase;
-use super::{Gate, HolderId, Request};
+use super::{Gate, HolderId};
 use crate::names::{DatasetName, ReleaseRequest};
 
 impl Gate {

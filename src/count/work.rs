@@ -5,14 +5,8 @@ use std::time::Instant;
 
 use super::gate::Count;
 use super::holder::{Activity, WorkRecord};
-use super::{Gate, HolderId, Origin};
+use super::{Gate, HolderId, Origin, Revoke};
 use crate::names::{ErrorKind, Location};
-
-/// An open file that a fence can close without its holder's help.
-pub(crate) trait Revoke: Send + Sync {
-    /// Refuses further use and starts to close. Must not block.
-    fn revoke(self: Arc<Self>);
-}
 
 /// Keeps its holder counted, even after the lease is dropped or fenced.
 pub(crate) struct WorkGuard {
@@ -33,7 +27,7 @@ impl WorkGuard {
         count.active(lease)?;
         count.datasets.admit(location.dataset())?;
         let affected = count.datasets.affected_by(location);
-        if affected.is_some_and(|cover| count.datasets.refuses(&cover)) {
+        if affected.is_some_and(|c| count.datasets.in_the_way(&c).is_some()) {
             return Err(ErrorKind::Withdrawn);
         }
         let slot = count.add_guard(lease.slot, location.clone(), activity);

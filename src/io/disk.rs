@@ -10,7 +10,7 @@ use super::file::Inodes;
 use super::sched::Scheduler;
 use super::walk::Shortcuts;
 use super::{Job, Order, Runner};
-use crate::count::Gate;
+use crate::count::{ClaimTable, Gate};
 use crate::mounts::Mounts;
 use crate::names::{
     DatasetName, DiskSpec, Location, MAX_CLOSURES, PoolName, Result,
@@ -25,6 +25,8 @@ pub(crate) struct Disk {
     pub(crate) gate: Arc<Gate>,
     pub(crate) log: Logger,
     pub(crate) mounts: Arc<Mounts>,
+    /// The claims on every disk of the sled.
+    pub(crate) claims: Arc<ClaimTable>,
     pub(crate) neighbours: Neighbours,
     /// Limits how much of tokio's blocking pool a hung disk can take.
     pub(crate) closure_slots: Arc<Semaphore>,
@@ -43,6 +45,7 @@ impl Disk {
         gate: Gate,
         log: &Logger,
         mounts: Arc<Mounts>,
+        claims: Arc<ClaimTable>,
         neighbours: Neighbours,
     ) -> Self {
         let (id, pool) = (spec.id().to_string(), spec.pool().to_string());
@@ -52,6 +55,7 @@ impl Disk {
             gate: Arc::new(gate),
             log: log.clone(),
             mounts,
+            claims,
             neighbours,
             closure_slots: Arc::new(Semaphore::new(MAX_CLOSURES)),
             copy_slots: Mutex::default(),

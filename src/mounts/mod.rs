@@ -20,8 +20,8 @@ use tokio::sync::oneshot;
 pub(crate) use self::open::{Boundaries, Root};
 pub(crate) use self::place::Place;
 use self::reader::Reader;
-pub(crate) use self::reader::{PATIENCE, Reading, Remembered};
-use self::table::Table;
+pub(crate) use self::reader::{PATIENCE, Reading};
+use self::table::{Mount, Table};
 use crate::names::{DatasetName, Fault, Location, PoolName, Result};
 
 pub(crate) struct Mounts {
@@ -131,10 +131,11 @@ impl Mounts {
         Ok(names)
     }
 
-    pub(crate) fn remembered(&self) -> Remembered {
+    /// The filesystems that may be in use although they have left the table.
+    pub(crate) fn remembered(&self) -> Vec<Mount> {
         match &self.source {
             Source::Kernel(reader) => reader.remembered(),
-            _ => Remembered::default(),
+            _ => Vec::new(),
         }
     }
 

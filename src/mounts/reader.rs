@@ -24,17 +24,10 @@ type Reply = Box<dyn FnOnce(Reading) + Send>;
 
 /// The answer to a request for the table.
 pub(crate) struct Reading {
-    /// One that was read after the request or, if `error` says why there is
-    /// none, the last that was read. That may be empty.
+    /// A table that was read after the request. If that read failed, this is the
+    /// last table that was read, or an empty one.
     pub(crate) table: Arc<Table>,
     pub(crate) error: Option<io::Error>,
-}
-
-/// The filesystems that were once mounted, and whose numbers have not been seen
-/// reused. A lazy unmount leaves them in use.
-#[derive(Clone, Default)]
-pub(crate) struct Remembered {
-    pub(crate) by_device: BTreeMap<u64, Mount>,
 }
 
 pub(super) struct Reader {
@@ -46,8 +39,10 @@ pub(super) struct Reader {
 #[derive(Default)]
 struct ReaderState {
     last: Arc<Table>,
-    remembered: Remembered,
-    /// Numbered in the order of asking.
+    /// The filesystems that were once mounted, by device number, until that number
+    /// is seen reused. A lazy unmount leaves them in use.
+    remembered: BTreeMap<u64, Mount>,
+    /// The requests that await an answer, numbered in the order of asking.
     requests: VecDeque<(u64, Reply, Option<ClockHold>)>,
     last_request: u64,
     is_read_queued: bool,
@@ -70,16 +65,17 @@ impl Reader {
         self.state.lock().unwrap().last.clone()
     }
 
-    pub(super) fn remembered(&self) -> Remembered {
-        self.state.lock().unwrap().remembered.clone()
+    pub(super) fn remembered(&self) -> Vec<Mount> {
+        self.state.lock().unwrap().remembered.values().cloned().collect()
     }
 
-    /// Records a filesystem that the library has used. Says whether it is news.
+    /// Records a filesystem that the library has used. Returns false if it was
+    /// recorded already.
     pub(super) fn remember(&self, mount: &Mount) -> bool {
         if !REMEMBERS {
             return false;
         }
-        let remembered = &mut self.state.lock().unwrap().remembered.by_device;
+        let remembered = &mut self.state.lock().unwrap().remembered;
         let before = remembered.insert(mount.device, mount.clone());
         before.is_none_or(|before| before.source != mount.source)
     }
@@ -144,7 +140,7 @@ impl Reader {
 
 impl ReaderState {
     fn record(&mut self, table: Table) {
-        let Remembered { by_device } = &mut self.remembered;
+        let by_device = &mut self.remembered;
         // A filesystem's first mount says which dataset it is. Any later mounts
         // of it are bind mounts.
         let mut devices = BTreeSet::new();

@@ -2,15 +2,9 @@
 
 use std::borrow::{Borrow, Cow};
 use std::fmt;
-use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use super::{Error, ErrorKind, PoolName, Result};
-
-/// ZFS's limit on a name, which there includes the pool's.
-const MAX_LEN: usize = 255;
 
 /// The name of a dataset or zvol within its pool, such as `crypt/debug`.
 ///
@@ -30,7 +24,7 @@ const MAX_LEN: usize = 255;
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(description = "The name of a dataset within its pool.")]
-pub struct DatasetName(Cow<'static, str>);
+pub struct DatasetName(pub(super) Cow<'static, str>);
 
 impl DatasetName {
     /// On a U.2: archived logs, cores and support bundles.
@@ -65,41 +59,6 @@ impl DatasetName {
         Self(Cow::Borrowed(name))
     }
 
-    /// Checks `name`.
-    ///
-    /// # Errors
-    ///
-    /// [`ErrorKind::InvalidName`] if it breaks the rules above.
-    pub fn new(name: impl Into<String>) -> Result<Self> {
-        let name = name.into();
-        if name.len() > MAX_LEN || !name.split('/').all(is_component) {
-            return Err(
-                ErrorKind::InvalidName.error_quoting("name the dataset", &name)
-            );
-        }
-        Ok(Self(Cow::Owned(name)))
-    }
-
-    /// Splits a full name, such as `oxp_<id>/crypt/debug`, from its pool's.
-    ///
-    /// # Errors
-    ///
-    /// [`ErrorKind::NotADisk`] for a pool that is not a sled's, and
-    /// [`ErrorKind::InvalidName`] unless a dataset's name follows it.
-    pub fn parse_zfs_name(zfs_name: &str) -> Result<(PoolName, Self)> {
-        let (pool, name) = zfs_name.split_once('/').unwrap_or((zfs_name, ""));
-        Ok((pool.parse()?, name.parse()?))
-    }
-
-    /// The name of a dataset nested in this one.
-    ///
-    /// # Errors
-    ///
-    /// As for [`new`](Self::new).
-    pub fn child(&self, name: impl AsRef<str>) -> Result<Self> {
-        Self::new(format!("{self}/{}", name.as_ref()))
-    }
-
     /// The name, without the pool's.
     pub fn as_str(&self) -> &str {
         &self.0
@@ -123,34 +82,9 @@ impl DatasetName {
     }
 }
 
-/// Whether `name` can name a snapshot, or one level of a dataset.
-pub(super) fn is_component(name: &str) -> bool {
-    !matches!(name, "" | "." | "..")
-        && name.len() <= MAX_LEN
-        && name
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-_.: ".contains(c))
-}
-
 impl Borrow<str> for DatasetName {
     fn borrow(&self) -> &str {
         &self.0
-    }
-}
-
-impl TryFrom<String> for DatasetName {
-    type Error = Error;
-
-    fn try_from(name: String) -> Result<Self> {
-        Self::new(name)
-    }
-}
-
-impl FromStr for DatasetName {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        Self::new(name)
     }
 }
 

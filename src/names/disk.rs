@@ -9,8 +9,6 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Error, ErrorKind};
-
 /// The control plane's id for a U.2, or the pool's for an M.2, which has none.
 ///
 /// ```
@@ -88,27 +86,6 @@ impl PoolName {
             (Some("pool"), Some("int"), Some(Ok(id))) => Self::Internal(id),
             _ => Self::Ramdisk,
         }
-    }
-}
-
-impl FromStr for PoolName {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        match name.split_once('_').map(|(kind, id)| (kind, id.parse())) {
-            Some(("oxp", Ok(id))) => Ok(Self::External(id)),
-            Some(("oxi", Ok(id))) => Ok(Self::Internal(id)),
-            _ if name == "rpool" => Ok(Self::Ramdisk),
-            _ => Err(ErrorKind::NotADisk.error_quoting("find the pool", name)),
-        }
-    }
-}
-
-impl TryFrom<String> for PoolName {
-    type Error = Error;
-
-    fn try_from(name: String) -> Result<Self, Error> {
-        name.parse()
     }
 }
 

@@ -82,6 +82,12 @@ pub enum ErrorKind {
     /// A location is not on the leased disk.
     #[error("it is not on the leased disk")]
     WrongDisk,
+    /// An earlier claim with the same key still stands, and holds some other
+    /// place. See [`Consumer::prepare_claim`](crate::Consumer::prepare_claim).
+    #[error(
+        "an earlier claim with this key holds other places (end its use, and retract it)"
+    )]
+    KeyInUse,
 
     /// A path has a `..` component, or a symlink leads out of its dataset.
     #[error("`..` is not allowed, nor a link out of the dataset")]
@@ -150,15 +156,13 @@ impl ErrorKind {
         Fault::from(self).error_at(action, location)
     }
 
-    /// "cannot `action` `text`", with the caller's text quoted and cut short.
+    /// "cannot `action` `text`".
     pub(crate) fn error_quoting(
         self,
-        action: impl Into<Cow<'static, str>>,
+        action: impl fmt::Display,
         text: &str,
     ) -> Error {
-        let shown = &text[..text.floor_char_boundary(256)];
-        let more = if shown.len() < text.len() { "..." } else { "" };
-        self.error(format!("{} {shown:?}{more}", action.into()))
+        Fault::from(self).error_quoting(action, text)
     }
 
     /// "cannot `action`".
@@ -219,6 +223,18 @@ impl Fault {
         location: &Location,
     ) -> Error {
         self.into_error(action.into(), Some(location.clone()))
+    }
+
+    /// The error "cannot `action` `text`", with the caller's text quoted and cut
+    /// short.
+    pub(crate) fn error_quoting(
+        self,
+        action: impl fmt::Display,
+        text: &str,
+    ) -> Error {
+        let shown = &text[..text.floor_char_boundary(256)];
+        let more = if shown.len() < text.len() { "..." } else { "" };
+        self.error(format!("{action} {shown:?}{more}"))
     }
 
     /// The error "cannot `action`".
@@ -304,6 +320,7 @@ impl Error {
                 | NotMounted
                 | NotOffered
                 | UnmanagedDisk
+                | KeyInUse
                 | TooManyClosures
         )
     }

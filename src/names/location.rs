@@ -1,4 +1,4 @@
-//! Locations, and the rules that keep a path inside its dataset.
+//! Locations. The calls that check a new path or name are in `checks`.
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,13 +7,7 @@ use camino::Utf8PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::dataset_name::is_component;
-use super::{
-    DatasetName, DiskId, DiskSpec, Error, ErrorKind, PoolName, Result,
-};
-
-const MAX_PATH_LEN: usize = 4096;
-const MAX_NAME_LEN: usize = 255;
+use super::{DatasetName, DiskId, DiskSpec, PoolName};
 
 /// A place on a disk, which does not hold the disk.
 ///
@@ -38,20 +32,20 @@ const MAX_NAME_LEN: usize = 255;
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Parts", into = "Parts")]
 #[schemars(transparent)]
-pub struct Location(Arc<Parts>);
+pub struct Location(pub(super) Arc<Parts>);
 
 /// A disk, a dataset on it, and a path relative to that dataset.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Location")]
-struct Parts {
+pub(super) struct Parts {
     disk: DiskId,
     pool: PoolName,
     dataset: DatasetName,
-    snapshot: Option<String>,
+    pub(super) snapshot: Option<String>,
     // Plain names joined by single slashes: invariant 5 rests on this.
     #[schemars(with = "String")]
-    path: Utf8PathBuf,
+    pub(super) path: Utf8PathBuf,
 }
 
 impl Location {
@@ -63,25 +57,6 @@ impl Location {
 
     pub(crate) fn root(disk: &DiskSpec, dataset: DatasetName) -> Self {
         Self::new(disk.id(), disk.pool(), dataset)
-    }
-
-    /// The inverse of [`zfs_name`](Self::zfs_name), given each pool's disk.
-    pub(crate) fn from_zfs_name(
-        zfs_name: &str,
-        disk_of: impl FnOnce(PoolName) -> Option<DiskId>,
-    ) -> Result<Self> {
-        let (name, snapshot) = zfs_name.split_once('@').unzip();
-        let (pool, name) =
-            DatasetName::parse_zfs_name(name.unwrap_or(zfs_name))?;
-        let disk = disk_of(pool).ok_or_else(|| {
-            ErrorKind::UnmanagedDisk
-                .error_quoting("locate the dataset", zfs_name)
-        })?;
-        let root = Self::new(disk, pool, name);
-        match snapshot {
-            Some(name) => root.in_snapshot(name),
-            None => Ok(root),
-        }
     }
 
     /// The disk.
@@ -129,48 +104,6 @@ impl Location {
         Some(self.with_path(self.0.path.parent()?.to_owned()))
     }
 
-    /// Appends a relative path, ignoring `.` and repeated slashes.
-    ///
-    /// # Errors
-    ///
-    /// Refuses `..`, an absolute path, a NUL, `.zfs` at the dataset's top, a
-    /// component over 255 bytes and a result over 4,096 bytes, each with its
-    /// own [`ErrorKind`].
-    pub fn join(&self, path: impl AsRef<str>) -> Result<Self> {
-        let path = path.as_ref();
-        let joined = self.append(path).map_err(|kind| {
-            kind.error_quoting(format!("join to {self} the path"), path)
-        })?;
-        Ok(self.with_path(joined.into()))
-    }
-
-    /// Replaces the last component, as in std.
-    ///
-    /// # Errors
-    ///
-    /// As for [`join`](Self::join).
-    pub fn with_file_name(&self, name: impl AsRef<str>) -> Result<Self> {
-        self.parent().as_ref().unwrap_or(self).join(name)
-    }
-
-    /// Replaces the last component's extension, as in std.
-    ///
-    /// # Errors
-    ///
-    /// As for [`join`](Self::join), and [`ErrorKind::InvalidName`] for an
-    /// extension with a `/`.
-    pub fn with_extension(&self, extension: impl AsRef<str>) -> Result<Self> {
-        match (self.file_stem(), extension.as_ref()) {
-            (_, bad) if bad.contains('/') => {
-                Err(ErrorKind::InvalidName
-                    .error_quoting("use the extension", bad))
-            }
-            (None, _) => Ok(self.clone()),
-            (Some(stem), "") => self.with_file_name(stem),
-            (Some(stem), end) => self.with_file_name(format!("{stem}.{end}")),
-        }
-    }
-
     /// Whether `name`, in this directory, leads to other datasets with no mount
     /// point to say so. Making a directory in `.zfs` would take a snapshot.
     pub(crate) fn reserves(&self, name: &str) -> bool {
@@ -186,22 +119,6 @@ impl Location {
     /// Appends a name that the kernel listed, which needs no check.
     pub(crate) fn listed(&self, name: &str) -> Self {
         self.with_path(self.0.path.join(name))
-    }
-
-    /// The same path in a snapshot of the dataset.
-    ///
-    /// # Errors
-    ///
-    /// [`ErrorKind::InvalidName`] if no snapshot can have that name.
-    pub fn in_snapshot(&self, name: impl AsRef<str>) -> Result<Self> {
-        let name = name.as_ref();
-        if !is_component(name) {
-            return Err(
-                ErrorKind::InvalidName.error_quoting("name the snapshot", name)
-            );
-        }
-        let snapshot = Some(name.to_owned());
-        Ok(Self(Arc::new(Parts { snapshot, ..Parts::clone(&self.0) })))
     }
 
     /// The root of the same dataset or snapshot.
@@ -272,53 +189,11 @@ impl Location {
         }
     }
 
-    fn append(&self, path: &str) -> Result<String, ErrorKind> {
-        if path.len() > MAX_PATH_LEN {
-            return Err(ErrorKind::PathTooLong);
-        } else if path.starts_with('/') {
-            return Err(ErrorKind::PathAbsolute);
-        } else if path.contains('\0') {
-            return Err(ErrorKind::PathHasNul);
-        }
-        let base = self.relative_path();
-        let mut joined = String::with_capacity(base.len() + 1 + path.len());
-        joined.push_str(base);
-        for name in path.split('/').filter(|name| !matches!(*name, "" | ".")) {
-            if name == ".." {
-                return Err(ErrorKind::PathEscapes);
-            } else if joined.is_empty() && self.reserves(name) {
-                return Err(ErrorKind::PathReserved);
-            }
-            if !joined.is_empty() {
-                joined.push('/');
-            }
-            joined.push_str(name);
-            if name.len() > MAX_NAME_LEN || joined.len() > MAX_PATH_LEN {
-                return Err(ErrorKind::PathTooLong);
-            }
-        }
-        Ok(joined)
-    }
-
-    fn with_path(&self, path: Utf8PathBuf) -> Self {
+    pub(super) fn with_path(&self, path: Utf8PathBuf) -> Self {
         let Parts { disk, pool, .. } = *self.0;
         let (dataset, snapshot) =
             (self.0.dataset.clone(), self.0.snapshot.clone());
         Self(Arc::new(Parts { disk, pool, dataset, snapshot, path }))
-    }
-}
-
-impl TryFrom<Parts> for Location {
-    type Error = Error;
-
-    fn try_from(mut parts: Parts) -> Result<Self> {
-        let path = std::mem::take(&mut parts.path);
-        let snapshot = parts.snapshot.take();
-        let live = Self(Arc::new(parts)).join(path)?;
-        match snapshot {
-            Some(name) => live.in_snapshot(name),
-            None => Ok(live),
-        }
     }
 }
 

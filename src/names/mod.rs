@@ -1,5 +1,6 @@
 //! Inert values: they name a disk or something on one, and hold nothing.
 
+mod checks;
 mod dataset_name;
 mod disk;
 mod error;

@@ -81,8 +81,8 @@ impl Adoption {
     /// make false. A dataset's proof counts only once the adoption is over,
     /// since until then the gate keeps the dataset withdrawn.
     pub(super) fn has_proofs(&self) -> bool {
-        let drains = self.drains.iter().filter(|(_, drain)| drain.proofs > 0);
-        drains.take(1).any(|(dataset, _)| dataset.is_none() || self.is_over())
+        self.release().is_some_and(|drain| drain.proofs > 0)
+            || (self.is_over() && self.destroying().next().is_some())
     }
 
     /// The datasets that a call of `destroy_dataset` is at work on.

@@ -1,28 +1,31 @@
-//! A consumer's claims: taking them, hearing the requests for them, and ending
+//! A consumer's claims: taking them, receiving the requests for them, and ending
 //! those whose use is gone.
 
 use std::sync::Arc;
 
-use camino::Utf8Path;
-
 use super::Consumer;
 use super::state::State;
 use crate::chain::{Claim, PendingClaim};
-use crate::count::{Admission, ClaimHandle, Gate};
+use crate::count::{Admission, ClaimHandle};
 use crate::io::Disk;
-use crate::names::{
-    DatasetName, ErrorKind, Fault, Location, ReleaseRequest, Result,
-};
-use crate::tasks::{GivesSendFuture, detach, guarding};
+use crate::names::{DatasetName, ErrorKind, Location, ReleaseRequest, Result};
+use crate::tasks::GivesSendFuture;
 
 /// Claims.
 impl Consumer {
     /// Claims a zone's root, a directory, a snapshot or a zvol. It need not
     /// exist or be offered yet.
     ///
+    /// A key names one use, as a name does one zone, so a request for a claim is
+    /// always a reason to stop whatever has its key. For that to hold, a key whose
+    /// claim still stands can be claimed again only if that claim is on this same
+    /// place and has no volumes. Before any other retry of a failed start, end its
+    /// claim with [`reconcile_claims`](Self::reconcile_claims).
+    ///
     /// # Errors
     ///
-    /// If its dataset is withdrawn, or its disk is not managed.
+    /// [`ErrorKind::KeyInUse`], or if the dataset is withdrawn or its disk is not
+    /// managed.
     #[track_caller]
     pub fn prepare_claim(
         &self,
@@ -31,7 +34,7 @@ impl Consumer {
     ) -> Result<PendingClaim> {
         let disk = self.shared.read().claimable(location)?;
         let (key, origin) = (key.as_ref(), self.origin());
-        PendingClaim::take(&disk, Admission::None, origin, key, location)
+        PendingClaim::take(&disk, Admission::Newcomer, origin, key, location)
     }
 
     /// Chooses a disk that offers [`ZONE`](DatasetName::ZONE), as
@@ -39,15 +42,14 @@ impl Consumer {
     /// `name` there. The claim's key is `name`.
     ///
     /// While a claim with that key stands, as after a failed start, its root is
-    /// claimed again. So a zone has one disk, and a request for an old claim
-    /// never halts a healthy zone of the same name elsewhere.
+    /// claimed again, since the zone may be installed there.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::NotOffered`] if no disk will do, and
     /// [`ErrorKind::InvalidName`]. Also as for
-    /// [`prepare_claim`](Self::prepare_claim), if the standing claim's disk is
-    /// leaving.
+    /// [`prepare_claim`](Self::prepare_claim), if the standing claim has volumes,
+    /// or its disk is leaving.
     #[track_caller]
     pub fn prepare_zone_claim(
         &self,
@@ -55,27 +57,20 @@ impl Consumer {
     ) -> Result<PendingClaim> {
         let (name, origin) = (name.as_ref(), self.origin());
         let root = DatasetName::ZONE.child(name)?;
-        let earlier =
-            self.find_claims(|gate| gate.claims(&self.name, Some(name)));
-        let mut places = earlier.iter().map(Claim::location);
-        if let Some(place) = places.find(|place| *place.dataset() == root) {
-            return self.prepare_claim(name, &place.dataset_root());
+        if let Some(earlier) = self.find_claims(Some(name)).first() {
+            let root = earlier.disk.root(root);
+            return self.prepare_claim(name, &root);
         }
         self.choose_disk(DatasetName::ZONE, |disk| {
             let root = disk.root(root.clone());
-            PendingClaim::take(
-                disk,
-                Admission::None,
-                origin.clone(),
-                name,
-                &root,
-            )
+            let (admission, origin) = (Admission::Newcomer, origin.clone());
+            PendingClaim::take(disk, admission, origin, name, &root)
         })
     }
 
-    /// A handle to each of this consumer's claims, on every disk.
+    /// A handle to each of this consumer's claims, on every disk, in order of key.
     pub fn claims(&self) -> Vec<Claim> {
-        self.find_claims(|gate| gate.claims(&self.name, None))
+        self.find_claims(None)
     }
 
     /// Returns one of this consumer's claims that is asked to let go, whether or
@@ -83,10 +78,9 @@ impl Consumer {
     /// you call [`ask_again_after`](Claim::ask_again_after).
     ///
     /// Cancel-safe, so a manager of many zones can make it one arm of its
-    /// `select!`. Such a manager compares the claim with the handle that it
-    /// keeps for the zone, since a failed start's claim has the same key, and
-    /// drops that handle once the zone has halted. This speaks only for claims.
-    /// A lease has its own
+    /// `select!`. Such a manager halts the zone that the claim's key names, and
+    /// then drops any other handle that it keeps for that zone. This speaks only
+    /// for claims. A lease has its own
     /// [`release_requested`](crate::Lease::release_requested).
     ///
     /// ```
@@ -109,11 +103,9 @@ impl Consumer {
     pub async fn next_request(&self) -> (Claim, ReleaseRequest) {
         let mut changes = self.shared.changed.subscribe();
         loop {
-            for disk in self.unfinished_disks() {
-                let next = disk.gate.deliver_claim_request(&self.name);
-                if let Some((handle, request)) = next {
-                    return (Claim { disk, handle }, request);
-                }
+            let next = self.shared.claims.deliver_request(&self.name);
+            if let Some((handle, request)) = next {
+                return (self.claim_from(handle), request);
             }
             changes.changed().await.expect("`shared` has the sender");
         }
@@ -124,6 +116,7 @@ impl Consumer {
     ///
     /// A claim is left for a later call while it has a handle, or while a retry
     /// with its key and root does, since that zone may be about to be installed.
+    /// So is one whose [`path`](Claim::path) is taken elsewhere while `exists` runs.
     /// Usually every claim has one and `exists` is never called, so call this
     /// on every pass. The claims of [`replace_setting`](Self::replace_setting)
     /// are left alone too. Cancel-safe.
@@ -155,134 +148,34 @@ impl Consumer {
     {
         let consumer = self.clone();
         async move {
-            let mut outcome = Ok(());
-            for disk in consumer.unfinished_disks() {
-                let mut ids = disk.gate.claims_without_handles(&consumer.name);
-                ids.retain(|id| {
-                    !consumer.shared.is_setting(&id.consumer, &id.key)
-                });
-                for id in ids {
-                    // Its zone may have been started again while an earlier claim
-                    // was being looked into.
-                    let Some(handle) = disk.gate.claim_if_unattended(&id)
-                    else {
-                        continue;
-                    };
-                    let claim = Claim { disk: disk.clone(), handle };
-                    match exists.clone()(&claim).await {
-                        Ok(true) => {}
-                        Ok(false) => claim.handle.retract_unless_found_since(),
-                        Err(error) => outcome = outcome.and(Err(error)),
-                    }
+            let (table, mut outcome) = (&consumer.shared.claims, Ok(()));
+            let mut ids = table.abandoned(&consumer.name);
+            ids.retain(|id| !consumer.is_setting(&id.key));
+            for id in ids {
+                // Its zone may have been started again while `exists` was being
+                // asked about an earlier claim.
+                let Some(handle) = table.begin_inquiry(&id) else { continue };
+                let claim = consumer.claim_from(handle);
+                match exists.clone()(&claim).await {
+                    Ok(true) => {}
+                    Ok(false) => table.end_inquiry(&claim.handle),
+                    Err(error) => outcome = outcome.and(Err(error)),
                 }
             }
             outcome
         }
     }
 
-    /// Moves a kernel setting, such as the dump directory, to `place`, or off
-    /// the disks if that is `None`. `apply` is given the real path, and tells
-    /// the kernel. For a setting that names a raw device, give any offered
-    /// dataset on its disk.
-    ///
-    /// The old and the new place are both claimed under `key` while `apply`
-    /// runs. If it succeeds, only the new one is. If it fails or panics, the
-    /// kernel may have either, so both stay until a later call succeeds, or you
-    /// [retract](Claim::retract) the one that is not in force.
-    ///
-    /// Calls with one key run one at a time. Once `apply` has started it runs
-    /// to its end as a tokio task, so cancelling stops only the waiting.
-    ///
-    /// ```
-    /// # use camino::Utf8Path;
-    /// # use disk_lease::{DatasetName, testing::TestSled};
-    /// # async fn dumpadm(_: Option<&Utf8Path>) -> std::io::Result<()> { Ok(()) }
-    /// # #[tokio::main] async fn main() -> std::io::Result<()> {
-    /// # let sled = TestSled::new(2).await;
-    /// # let dumps = sled.registry().consumer("dumps");
-    /// for &disk in sled.disk_ids() {
-    ///     let place = dumps.location(disk, DatasetName::DEBUG)?;
-    ///     dumps.replace_setting("savecore", Some(&place), async |path| dumpadm(path).await).await??;
-    /// }
-    /// assert_eq!(dumps.claims().len(), 1);
-    /// # Ok(()) }
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// The outer one says that `place` could not be claimed or has no
-    /// [path](Claim::path), and then `apply` is not called. The inner one is
-    /// `apply`'s.
-    #[track_caller]
-    pub fn replace_setting<T, E, F>(
-        &self,
-        key: &str,
-        place: Option<&Location>,
-        apply: F,
-    ) -> impl Future<Output = Result<Result<T, E>>> + Send + use<T, E, F>
-    where
-        T: Send + 'static,
-        E: Send + 'static,
-        F: AsyncFnOnce(Option<&Utf8Path>) -> Result<T, E> + 'static,
-        F: for<'path> GivesSendFuture<Option<&'path Utf8Path>, Result<T, E>>,
-    {
-        let (consumer, origin) = (self.clone(), self.origin());
-        let (key, place) = (Arc::<str>::from(key), place.cloned());
-        async move {
-            // If two calls overlapped, the one that began first could reach the
-            // kernel last, after the other had retracted its claim.
-            let lock = consumer.shared.setting_lock(&consumer.name, &key);
-            let lock = lock.lock_owned().await;
-            let mut new = None;
-            if let Some(place) = &place {
-                let disk = consumer.shared.read().claimable(place)?;
-                let pending = PendingClaim::take(
-                    &disk,
-                    Admission::None,
-                    origin,
-                    &key,
-                    place,
-                )?;
-                pending.find_path().await?;
-                new = Some(pending);
-            }
-            let replace = async move {
-                let old = consumer.find_claims(|gate| {
-                    gate.claims(&consumer.name, Some(&key))
-                });
-                let new = new.map(PendingClaim::begin);
-                let path =
-                    new.as_ref().and_then(|claim| claim.handle.path.get());
-                let work = async { apply(path.map(|p| p.as_path())).await };
-                let (_lock, result) = guarding(lock, work).await;
-                if result.is_ok() {
-                    old.into_iter().for_each(Claim::retract);
-                }
-                result
-            };
-            let ended = |error| Fault::Io(error).error("replace a setting");
-            detach(replace).await.map_err(|error| ended(error.into()))
-        }
+    /// The consumer's claims, or those with `key`.
+    pub(super) fn find_claims(&self, key: Option<&str>) -> Vec<Claim> {
+        let handles = self.shared.claims.find(&self.name, key);
+        handles.into_iter().map(|handle| self.claim_from(handle)).collect()
     }
 
-    fn find_claims(
-        &self,
-        find: impl Fn(&Gate) -> Vec<ClaimHandle>,
-    ) -> Vec<Claim> {
-        let mut claims = Vec::new();
-        for disk in self.unfinished_disks() {
-            for handle in find(&disk.gate) {
-                claims.push(Claim { disk: disk.clone(), handle });
-            }
-        }
-        claims
-    }
-
-    /// The disks that can have claims. They are copied out, since a claim must
-    /// not be dropped under the registry's lock.
-    fn unfinished_disks(&self) -> Vec<Arc<Disk>> {
-        let state = self.shared.read();
-        state.unfinished().map(|adoption| adoption.disk.clone()).collect()
+    fn claim_from(&self, handle: ClaimHandle) -> Claim {
+        // The pool's holders are counted under one adoption, until they all end.
+        let disk = self.shared.read().neighbour(handle.root().location.pool());
+        Claim { disk: disk.expect("the claim holds it"), handle }
     }
 }
 

@@ -40,10 +40,6 @@ pub struct Consumer {
 
 /// Leases.
 impl Consumer {
-    pub(super) fn new(shared: &Arc<Shared>, name: &str) -> Self {
-        Self { shared: shared.clone(), name: name.into() }
-    }
-
     /// The name that inventory shows.
     pub fn name(&self) -> &str {
         &self.name

@@ -1,6 +1,5 @@
 //! The owner's calls about datasets: offering, withdrawing and destroying them.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::offers::Reason;
@@ -11,7 +10,7 @@ use crate::tasks::{GivesSendFuture, detach, guarding};
 
 /// Counts a call of `destroy_dataset`, and reports its outcome when dropped.
 struct DestroyGuard {
-    withdrawal: Withdrawal,
+    handle: Handle,
     destroyed: bool,
 }
 
@@ -28,8 +27,7 @@ impl Registry {
     /// # Errors
     ///
     /// If the disk is not adopted, an enclosing dataset is withdrawn, this one
-    /// is being destroyed or a proof of its withdrawal is held, or the mount
-    /// table cannot be read.
+    /// is being destroyed, or the mount table cannot be read.
     pub async fn offer_dataset(
         &self,
         disk: DiskId,
@@ -92,15 +90,11 @@ impl Registry {
         disk: DiskId,
         dataset: DatasetName,
     ) -> Result<Withdrawal, FactError> {
-        let target = self.0.update(|state| {
+        self.0.update(|state| {
             let adoption = state.latest_adoption(disk)?;
-            Ok::<_, FactError>(state.withdraw(
-                adoption,
-                dataset,
-                Reason::Withdraw,
-            ))
-        })?;
-        Ok(Withdrawal(Handle::new(&self.0, target)))
+            let target = state.withdraw(adoption, dataset, Reason::Withdraw);
+            Ok(Withdrawal(Handle::new(&self.0, target)))
+        })
     }
 
     /// Runs `destroy` with a proof that nothing uses a dataset.
@@ -109,7 +103,8 @@ impl Registry {
     /// refuses a busy one, and the claim is not disturbed. Otherwise it refuses
     /// new work there, asks those who have files or operations there to let go,
     /// and waits up to `timeout` for them. With a `timeout` of zero it asks
-    /// nobody. The audit's scan is given the time that it needs beyond that.
+    /// nobody, and fails with [`ReleaseError::Busy`] if there are any. The audit's
+    /// scan is given the time that it needs beyond that.
     ///
     /// Once `destroy` has started it runs to its end as a tokio task, so
     /// cancelling stops only the waiting. Until that end the dataset takes no
@@ -155,15 +150,19 @@ impl Registry {
         async move {
             let target =
                 shared.update(|s| s.begin_destroy(disk, dataset, reason))?;
-            let withdrawal = Withdrawal(Handle::new(&shared, target));
-            let guard = DestroyGuard { withdrawal, destroyed: false };
-            let proof =
-                guard.withdrawal.0.proof_if_free_within(timeout).await?;
-            let proof = Arc::new(Withdrawn(proof));
+            let handle = Handle::new(&shared, target);
+            let guard =
+                DestroyGuard { handle: handle.clone(), destroyed: false };
+            let audit = match handle.proof_if_free_within(timeout).await {
+                Err(ReleaseError::TimedOut(users)) if timeout.is_zero() => {
+                    Err(ReleaseError::Busy(users))
+                }
+                outcome => outcome,
+            }?;
+            let proof = Withdrawn { handle, audit };
             let task = detach(async move {
-                let kept = (guard, proof.clone());
-                let ((mut guard, _proof), result) =
-                    guarding(kept, async move { destroy(&proof).await }).await;
+                let (mut guard, result) =
+                    guarding(guard, async move { destroy(&proof).await }).await;
                 guard.destroyed = result.is_ok();
                 result
             });
@@ -187,7 +186,7 @@ impl Registry {
 
 impl Drop for DestroyGuard {
     fn drop(&mut self) {
-        let Handle { shared, target } = &self.withdrawal.0;
+        let Handle { shared, target } = &self.handle;
         shared.update(|state| state.end_destroy(target, self.destroyed));
     }
 }

@@ -8,7 +8,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::Notify;
 
 use crate::audit::Findings;
 use crate::names::{DatasetName, DiskId, PoolName};
@@ -21,7 +21,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const SPARE_FOR: Duration = Duration::from_secs(1);
 
 /// How handles, timers and scans refer to a drain. The drain may have ended
-/// since, and `serial` tells it from a later drain of the same disk or dataset.
+/// since.
 #[derive(Clone)]
 pub(super) struct Target {
     pub(super) adoption: u64,
@@ -29,22 +29,24 @@ pub(super) struct Target {
     pub(super) pool: PoolName,
     /// `None` for the whole disk.
     pub(super) dataset: Option<DatasetName>,
-    pub(super) serial: u64,
     /// Wakes the waits for this drain, and no others, when one of its scans ends
-    /// or it is removed.
+    /// or it is removed. Its address tells this drain from a later one of the
+    /// same disk or dataset.
     pub(super) changed: Arc<Notify>,
-    /// Held while the pool is exported, so that a retry waits for an export that
-    /// has hung, and does not start another.
-    pub(super) exporting: Arc<Mutex<()>>,
 }
 
 pub(super) struct Drain {
     pub(super) target: Target,
     pub(super) started: Instant,
     pub(super) since: SystemTime,
+    /// How many proofs for the whole disk exist. A dataset's proof exists only
+    /// within a destroy, so `destroyers` counts those.
     pub(super) proofs: usize,
+    pub(super) is_fenced: bool,
+    /// Whether the fence was over `stuck_after` ago.
+    pub(super) is_overdue: bool,
     /// Whether `withdraw_dataset` asked for this. A withdrawal that only
-    /// `destroy_dataset` asked for ends once it has no proofs and no destroyers.
+    /// `destroy_dataset` asked for ends once it has no destroyers.
     pub(super) is_explicit: bool,
     /// How many calls of `destroy_dataset` are under way.
     pub(super) destroyers: usize,
@@ -77,6 +79,8 @@ impl Drain {
             started: Instant::now(),
             since: SystemTime::now(),
             proofs: 0,
+            is_fenced: false,
+            is_overdue: false,
             destroyers: 0,
             begun: 0,
             first_valid: 1,
@@ -127,7 +131,7 @@ impl Drain {
     }
 
     pub(super) fn add_proof(&mut self) {
-        self.proofs += 1;
+        self.proofs += usize::from(self.target.dataset.is_none());
         self.forget_spare();
     }
 
@@ -176,9 +180,7 @@ mod tests {
             disk: DiskId::RAMDISK,
             pool: PoolName::Ramdisk,
             dataset: None,
-            serial: 1,
             changed: Arc::default(),
-            exporting: Arc::default(),
         });
         assert!(scan(&mut drain, None));
         drain

@@ -91,9 +91,9 @@ pub enum FactError {
     /// A dataset that encloses the one offered is withdrawn.
     #[error("cannot offer a dataset within {0}, which is withdrawn")]
     ParentWithdrawn(DatasetName),
-    /// A [`Withdrawn`](crate::Withdrawn) for the dataset has not been dropped,
-    /// or a destroy is waiting for one.
-    #[error("cannot offer {0} while a proof of its withdrawal is held")]
+    /// A destroy of the dataset has its [`Withdrawn`](crate::Withdrawn), or is
+    /// waiting for it.
+    #[error("cannot offer {0} while it is being destroyed")]
     ProofHeld(DatasetName),
     /// A first offer could not read the mount table, for this reason.
     #[error("cannot offer a dataset: {0}")]
@@ -124,6 +124,10 @@ pub enum ReleaseError {
     /// The deadline passed. Waiting again is fine.
     #[error("still in use:\n{0}")]
     TimedOut(Blockers),
+    /// The dataset to destroy is in use. The timeout was zero, so nobody was asked
+    /// to let go, and nobody was waited for.
+    #[error("it is busy:\n{0}")]
+    Busy(Blockers),
     /// A claim covers the dataset to destroy. Its holder has not been asked to
     /// let go, so waiting is of no use.
     #[error("it is claimed:\n{0}")]
@@ -161,11 +165,13 @@ impl From<FactError> for io::Error {
 
 impl From<ReleaseError> for io::Error {
     fn from(error: ReleaseError) -> Self {
-        match error {
-            ReleaseError::TimedOut(_) => {
-                Self::new(io::ErrorKind::TimedOut, error)
+        let kind = match error {
+            ReleaseError::TimedOut(_) => io::ErrorKind::TimedOut,
+            ReleaseError::Busy(_) | ReleaseError::Claimed(_) => {
+                io::ErrorKind::ResourceBusy
             }
-            _ => Self::other(error),
-        }
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
     }
 }

@@ -1,8 +1,6 @@
 //! Facts about disks: what the owner has found and done, in the order in which
 //! it says so, and what the library has seen for itself.
 
-use std::collections::BTreeSet;
-
 use slog::o;
 
 use super::FactError;
@@ -10,6 +8,7 @@ use super::adoption::Adoption;
 use super::drain::Target;
 use super::lifecycle::{Departure, Event, Lifecycle, Presence};
 use super::state::{Effect, State};
+use crate::mounts::Mounts;
 use crate::names::{DiskId, DiskSpec, Generation, PoolName, ReleaseCause};
 
 impl State {
@@ -122,12 +121,14 @@ impl State {
         }
     }
 
-    /// The exported adoptions whose pools are among `mounted`, and have had no
-    /// adoption since.
-    pub(super) fn wrongly_exported(
-        &self,
-        mut mounted: BTreeSet<PoolName>,
-    ) -> Vec<u64> {
+    /// The exported adoptions whose pools the last mount table lists, and which
+    /// have had no adoption since.
+    pub(super) fn wrongly_exported(&self, mounts: &Mounts) -> Vec<u64> {
+        // This runs after every read of the table, and usually nothing is exported.
+        if !self.adoptions.values().any(Adoption::is_exported) {
+            return Vec::new();
+        }
+        let mut mounted = mounts.mounted_pools();
         let newest_first = self.adoptions.values().rev();
         let latest = newest_first.filter(|a| mounted.remove(&a.spec().pool()));
         let exported =
@@ -141,36 +142,11 @@ impl State {
     pub(super) fn release_again(&mut self, old: u64) -> u64 {
         let old = &self.adoptions[&old];
         let copy = (old.lifecycle.clone(), old.last_wanted);
-        let exporting =
-            old.release().map(|drain| drain.target.exporting.clone());
         let number = self.add_adoption(old.spec().clone());
         let new = self.adoption(number);
         (new.lifecycle, new.last_wanted) = copy;
         self.apply(number, Event::FoundInUse);
-        // An export under the old release may still be running.
-        let release = self.adoption(number).drains.get_mut(&None);
-        release.expect("it is releasing").target.exporting =
-            exporting.unwrap_or_default();
         number
-    }
-
-    /// Fences what a drain waits for.
-    pub(super) fn fence(&mut self, target: &Target) {
-        let Some(drain) = self.drain(target) else { return };
-        let adoption = &self.adoptions[&target.adoption];
-        if adoption.is_over() || drain.has_passed() {
-            return;
-        }
-        if let Some(name) = &target.dataset {
-            let files = adoption.disk.gate.fence(Some(name));
-            let note = Effect::Info(self.log_for(target), "fence");
-            let wake = Effect::WakeHolders(adoption.disk.gate.clone());
-            return self.effects.extend([Effect::Revoke(files), wake, note]);
-        }
-        let fenced = self.predecessors(adoption).chain([adoption]);
-        for number in Vec::from_iter(fenced.map(|a| a.number)) {
-            self.apply(number, Event::Fenced);
-        }
     }
 
     /// The current generation, if it does not want this U.2.

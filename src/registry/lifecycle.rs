@@ -38,10 +38,9 @@ pub(super) struct Departure {
     /// The first cause, which later ones do not replace.
     pub(super) cause: ReleaseCause,
     pub(super) since: SystemTime,
-    /// The control plane does not want it. This is never undone.
+    /// Whether the control plane has removed the disk. This is never undone.
     pub(super) removed: bool,
     pub(super) pool: Presence,
-    pub(super) fence: Fence,
 }
 
 /// What the owner last said about the pool.
@@ -53,14 +52,6 @@ pub(super) enum Presence {
     Failed(String),
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Fence {
-    None,
-    Recent,
-    /// Over `stuck_after` ago.
-    Overdue,
-}
-
 #[derive(Clone)]
 pub(super) enum Event {
     ImportBegan,
@@ -68,8 +59,6 @@ pub(super) enum Event {
     Lost,
     Failed(String),
     Removed(ReleaseCause),
-    Fenced,
-    FenceOverdue,
     /// Nothing prevents the disk from being managed.
     Cleared,
     /// Nothing holds the disk, and the audit has passed.
@@ -90,7 +79,6 @@ pub(super) enum Step {
     Close(ReleaseCause),
     /// The disk was leaving already, and its holders are told the new reason.
     AskAgain(ReleaseCause),
-    Fence,
     Retire,
 }
 
@@ -98,9 +86,7 @@ impl Lifecycle {
     pub(super) fn after(self, event: Event, now: SystemTime) -> (Self, Step) {
         use Lifecycle::*;
         let depart = |cause, removed, pool| {
-            let fence = Fence::None;
-            let departure =
-                Departure { cause, since: now, removed, pool, fence };
+            let departure = Departure { cause, since: now, removed, pool };
             (Releasing(departure), Step::Close(cause))
         };
         match (self, event) {
@@ -140,10 +126,6 @@ impl Lifecycle {
                 let next = if old.removed { Releasing } else { Returning };
                 old.with_pool(Presence::Present, next)
             }
-            (Releasing(old), Event::Fenced) => old.fenced(Releasing),
-            (Returning(old), Event::Fenced) => old.fenced(Returning),
-            (Releasing(old), Event::FenceOverdue) => old.overdue(Releasing),
-            (Returning(old), Event::FenceOverdue) => old.overdue(Returning),
             (Releasing(old), Event::Drained(audit)) => {
                 (Relinquished(old, now, audit), Step::Retire)
             }
@@ -168,8 +150,8 @@ impl Lifecycle {
                 (Relinquished(new, at, audit), Step::Nothing)
             }
             (Relinquished(old, ..) | Exported(old, _), Event::FoundInUse) => {
-                let (step, fence) = (Step::Close(old.cause), Fence::None);
-                (Releasing(Departure { fence, ..old }), step)
+                let cause = old.cause;
+                (Releasing(old), Step::Close(cause))
             }
             (Exported(old, at), Event::Removed(_)) => (
                 Exported(Departure { removed: true, ..old }, at),
@@ -203,16 +185,5 @@ impl Departure {
         let step =
             if pool == self.pool { Step::Nothing } else { Step::Reaudit };
         (state(Self { pool, ..self }), step)
-    }
-
-    fn fenced(mut self, state: fn(Self) -> Lifecycle) -> (Lifecycle, Step) {
-        if self.fence == Fence::None {
-            self.fence = Fence::Recent;
-        }
-        (state(self), Step::Fence)
-    }
-
-    fn overdue(self, state: fn(Self) -> Lifecycle) -> (Lifecycle, Step) {
-        (state(Self { fence: Fence::Overdue, ..self }), Step::Nothing)
     }
 }

@@ -32,8 +32,7 @@ impl Adoption {
         if let Some(outer) = name.enclosing().find(|n| withdrawal(n).is_some())
         {
             Err(FactError::ParentWithdrawn(outer))
-        } else if withdrawal(name).is_some_and(|d| d.proofs + d.destroyers > 0)
-        {
+        } else if withdrawal(name).is_some_and(|d| d.destroyers > 0) {
             Err(FactError::ProofHeld(name.clone()))
         } else {
             Ok(())
@@ -120,7 +119,7 @@ impl State {
             && let busy = blockers()
             && !busy.holders.is_empty()
         {
-            return Err(ReleaseError::TimedOut(busy));
+            return Err(ReleaseError::Busy(busy));
         }
         Ok(self.withdraw(number, name, reason))
     }
@@ -188,16 +187,11 @@ impl State {
         self.end_withdrawal_if_idle(target);
     }
 
-    pub(super) fn drop_proof(&mut self, target: &Target) {
-        self.drain_mut(target).expect("a proof keeps its drain").proofs -= 1;
-        self.end_withdrawal_if_idle(target);
-    }
-
     fn end_withdrawal_if_idle(&mut self, target: &Target) {
         if let Some(name) = &target.dataset
             && let Some(drain) = self.drain(target)
             && !drain.is_explicit
-            && drain.destroyers + drain.proofs == 0
+            && drain.destroyers == 0
         {
             let log = self.log_for(target);
             self.remove_withdrawal(target.adoption, name);

@@ -90,7 +90,7 @@ impl Registry {
     /// A handle for the consumer that inventory will call `name`. Handles with
     /// one name share their claims.
     pub fn consumer(&self, name: impl AsRef<str>) -> Consumer {
-        Consumer::new(&self.0, name.as_ref())
+        Consumer { shared: self.0.clone(), name: name.as_ref().into() }
     }
 
     /// Sets the U.2s that the control plane wants, at most 1,024.
@@ -247,7 +247,7 @@ impl Registry {
     fn release_of(&self, state: &State, target: Target) -> Release {
         let departure = state.adoptions[&target.adoption].lifecycle.departure();
         let cause = departure.expect("it has a release").cause;
-        Release::new(Handle::new(&self.0, target), cause)
+        Release { handle: Handle::new(&self.0, target), cause }
     }
 }
 

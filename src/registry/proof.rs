@@ -1,4 +1,7 @@
-//! Waiting for a drain's proof, and keeping it counted.
+//! Waiting until a drain can give a proof.
+//!
+//! A wait for a whole disk counts its proof as it returns. The caller must put
+//! that in a `Relinquished`, which uncounts it, before its next `await`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,20 +26,7 @@ pub(super) struct Handle {
     pub(super) target: Target,
 }
 
-pub(super) struct Proof {
-    pub(super) handle: Handle,
-    pub(super) audit: AuditReport,
-}
-
-/// One call's wait for a proof. It can be resumed after a timeout, and then
-/// still accepts the scan that it asked for.
-struct Request<'a> {
-    handle: &'a Handle,
-    standard: Standard,
-    first_scan: Option<u64>,
-}
-
-/// What a request does when anything but its own scan is in the way.
+/// What a wait does when anything but its own scan is in the way.
 #[derive(Clone, Copy, PartialEq)]
 enum IfBlocked {
     Wait,
@@ -56,14 +46,14 @@ impl Handle {
         self.shared.update(|state| state.fence(&self.target));
     }
 
-    pub(super) async fn proof(&self) -> Result<Proof, ReleaseError> {
-        self.request(Standard::Passed).run(IfBlocked::Wait).await
+    pub(super) async fn proof(&self) -> Result<AuditReport, ReleaseError> {
+        self.wait(Standard::Passed, IfBlocked::Wait, &mut None).await
     }
 
     pub(super) async fn proof_within(
         &self,
         limit: Duration,
-    ) -> Result<Proof, ReleaseError> {
+    ) -> Result<AuditReport, ReleaseError> {
         let outcome = timeout(
             limit.saturating_add(SCAN_GRACE),
             self.proof_if_free_within(limit),
@@ -77,17 +67,17 @@ impl Handle {
     pub(super) async fn proof_if_free_within(
         &self,
         limit: Duration,
-    ) -> Result<Proof, ReleaseError> {
-        let mut request = self.request(Standard::Passed);
-        match timeout(limit, request.run(IfBlocked::Wait)).await {
+    ) -> Result<AuditReport, ReleaseError> {
+        let (standard, scan) = (Standard::Passed, &mut None);
+        match timeout(limit, self.wait(standard, IfBlocked::Wait, scan)).await {
             Ok(outcome) => outcome,
-            Err(_) => request.run(IfBlocked::GiveUp).await,
+            Err(_) => self.wait(standard, IfBlocked::GiveUp, scan).await,
         }
     }
 
     /// Stands in for a proof when the audit names nobody, but cannot finish.
-    pub(super) async fn unaudited(&self) -> Result<Proof, ReleaseError> {
-        self.request(Standard::NoHolderNamed).run(IfBlocked::GiveUp).await
+    pub(super) async fn unaudited(&self) -> Result<AuditReport, ReleaseError> {
+        self.wait(Standard::NoHolderNamed, IfBlocked::GiveUp, &mut None).await
     }
 
     pub(super) async fn read_mounts(&self) -> Result<(), ReleaseError> {
@@ -95,22 +85,19 @@ impl Handle {
         table.map(drop).map_err(|e| ReleaseError::MountTable(e.to_string()))
     }
 
-    fn request(&self, standard: Standard) -> Request<'_> {
-        Request { handle: self, standard, first_scan: None }
-    }
-}
-
-impl Request<'_> {
-    async fn run(
-        &mut self,
+    /// `first_scan` records the scan that the wait asks for, so that a wait which
+    /// is resumed after a timeout still accepts it.
+    async fn wait(
+        &self,
+        standard: Standard,
         if_blocked: IfBlocked,
-    ) -> Result<Proof, ReleaseError> {
-        let Self { handle, standard, ref mut first_scan } = *self;
-        let Handle { shared, target } = handle;
+        first_scan: &mut Option<u64>,
+    ) -> Result<AuditReport, ReleaseError> {
+        let Self { shared, target } = self;
         // A proof for an exported pool needs no scan, but the pool must really
         // be gone. If the table lists it, this read makes it releasing again.
         if shared.read().is_exported(target) {
-            handle.read_mounts().await?;
+            self.read_mounts().await?;
         }
         // A paused clock stands still until our scan ends, even while that is
         // queued behind a scan that does not hold the clock.
@@ -131,21 +118,12 @@ impl Request<'_> {
                 }
             });
             clock = match outcome {
-                Ok(audit) => {
-                    return Ok(Proof { handle: handle.clone(), audit });
-                }
+                Ok(audit) => return Ok(audit),
                 Err(NoProof::Failed(error)) => return Err(error),
                 Err(NoProof::Scanning) => clock.or_else(ClockHold::take),
                 Err(NoProof::Blocked) => None,
             };
             _ = run_until(drain_changed, disks_changed).await;
         }
-    }
-}
-
-impl Drop for Proof {
-    fn drop(&mut self) {
-        let Handle { shared, target } = &self.handle;
-        shared.update_quietly(|state| state.drop_proof(target));
     }
 }

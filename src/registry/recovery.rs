@@ -9,7 +9,7 @@ use super::Consumer;
 use super::shared::Shared;
 use super::state::Effect;
 use crate::chain::{Claim, PendingClaim};
-use crate::count::Admission;
+use crate::count::{Admission, Role};
 use crate::io::Disk;
 use crate::names::{DiskSpec, Location, Result};
 
@@ -38,15 +38,17 @@ use crate::names::{DiskSpec, Location, Result};
 pub struct Recovery(pub(super) Arc<Shared>);
 
 impl Recovery {
-    /// Claims a survivor's root and volumes for `consumer`, all or none. Its
-    /// use has begun already. `root` may be a zvol too. Keep the handle with a
+    /// Claims a survivor's root and volumes for `consumer`. Its use has
+    /// begun already. `root` may be a zvol too. Keep the handle with a
     /// zone, or else [`reconcile_claims`](Consumer::reconcile_claims) asks
     /// about it as it does about a failed start.
     ///
     /// # Errors
     ///
-    /// If one of the disks is neither wanted nor adopted. Where one pool has
-    /// two ids, use the earlier, as [`locate`](Self::locate) does.
+    /// If one of the disks is neither wanted nor adopted. The survivor still uses
+    /// the others, so those are claimed all the same, as by a start that failed.
+    /// Where one pool has two ids, use the earlier, as [`locate`](Self::locate)
+    /// does.
     #[track_caller]
     pub fn claim(
         &self,
@@ -56,15 +58,25 @@ impl Recovery {
         volumes: &[Location],
     ) -> Result<Claim> {
         let (admission, origin) = (Admission::Recovery, consumer.origin());
-        let (key, disk) = (key.as_ref(), self.disk_for(root)?);
-        let mut claim =
-            PendingClaim::take(&disk, admission, origin.clone(), key, root)?;
-        for volume in volumes {
-            let disk = self.disk_for(volume)?;
-            claim =
-                claim.with_part(&disk, admission, origin.clone(), volume)?;
+        let (mut claim, mut outcome) = (None, Ok(()));
+        let volumes = volumes.iter().map(|volume| (volume, Role::Volume));
+        for (place, role) in [(root, Role::Root)].into_iter().chain(volumes) {
+            let claimed = self.disk_for(place).and_then(|disk| {
+                let empty =
+                    || PendingClaim::empty(&disk, &origin, key.as_ref());
+                let record = &mut claim.get_or_insert_with(empty).record;
+                record.add_part(
+                    &disk.gate,
+                    admission,
+                    origin.clone(),
+                    place,
+                    role,
+                )
+            });
+            outcome = outcome.and(claimed);
         }
-        Ok(claim.begin())
+        let claim = claim.map(PendingClaim::begin);
+        outcome.map(|()| claim.expect("its root was claimed"))
     }
 
     /// Like [`Consumer::locate`], on any adopted disk. The dataset must be

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::proof::{Handle, Proof};
+use super::proof::Handle;
 use super::{Blockers, FactError, ReleaseError};
 use crate::audit::AuditReport;
 use crate::names::{DiskId, PoolName, ReleaseCause};
@@ -33,8 +33,8 @@ use crate::tasks::{GivesSendFuture, detach, guarding};
 /// ```
 #[derive(Clone)]
 pub struct Release {
-    handle: Handle,
-    cause: ReleaseCause,
+    pub(super) handle: Handle,
+    pub(super) cause: ReleaseCause,
 }
 
 /// Proof that a disk was let go, for teardown code to demand.
@@ -60,15 +60,11 @@ pub struct Release {
 /// ```
 #[must_use = "a proof keeps its disk out of use only while it exists"]
 pub struct Relinquished {
-    proof: Proof,
-    cause: ReleaseCause,
+    release: Release,
+    audit: AuditReport,
 }
 
 impl Release {
-    pub(super) fn new(handle: Handle, cause: ReleaseCause) -> Self {
-        Self { handle, cause }
-    }
-
     /// The disk.
     pub fn disk_id(&self) -> DiskId {
         self.handle.target.disk
@@ -101,8 +97,8 @@ impl Release {
     /// If the disk is back in use by then, or its record has been dropped. Also
     /// if it is exported, and the mount table cannot be read.
     pub async fn relinquished(&self) -> Result<Relinquished, ReleaseError> {
-        let proof = self.handle.proof().await?;
-        Ok(Relinquished { proof, cause: self.cause })
+        let audit = self.handle.proof().await?;
+        Ok(Relinquished { release: self.clone(), audit })
     }
 
     /// Like [`relinquished`](Self::relinquished), with a deadline. If only its
@@ -116,8 +112,8 @@ impl Release {
         &self,
         timeout: Duration,
     ) -> Result<Relinquished, ReleaseError> {
-        let proof = self.handle.proof_within(timeout).await?;
-        Ok(Relinquished { proof, cause: self.cause })
+        let audit = self.handle.proof_within(timeout).await?;
+        Ok(Relinquished { release: self.clone(), audit })
     }
 
     /// Like [`Relinquished::export`], for when a sick process or pool keeps the
@@ -141,10 +137,11 @@ impl Release {
         F: FnOnce(PoolName) -> Fut + Send + 'static,
         Fut: Future<Output = Result<(), E>> + Send,
     {
-        let (handle, pool) = (self.handle.clone(), self.pool());
+        let (release, pool) = (self.clone(), self.pool());
         async move {
-            let proof = handle.unaudited().await?;
-            spend(handle, proof, async move { export(pool).await }).await
+            let audit = release.handle.unaudited().await?;
+            let proof = Arc::new(Relinquished { release, audit });
+            spend(proof, async move { export(pool).await }).await
         }
     }
 
@@ -165,22 +162,22 @@ impl Release {
 impl Relinquished {
     /// The disk.
     pub fn disk_id(&self) -> DiskId {
-        self.proof.handle.target.disk
+        self.release.disk_id()
     }
 
     /// Its pool.
     pub fn pool(&self) -> PoolName {
-        self.proof.handle.target.pool
+        self.release.pool()
     }
 
     /// Why its release was first requested.
     pub fn cause(&self) -> ReleaseCause {
-        self.cause
+        self.release.cause
     }
 
     /// What the audit could see.
     pub fn audit(&self) -> &AuditReport {
-        &self.proof.audit
+        &self.audit
     }
 
     /// Spends the proof on `export`, which should succeed too if the pool is
@@ -212,19 +209,19 @@ impl Relinquished {
         F: AsyncFnOnce(&Self) -> Result<(), E> + 'static,
         F: for<'proof> GivesSendFuture<&'proof Self, Result<(), E>>,
     {
-        let (handle, proof) = (self.proof.handle.clone(), Arc::new(self));
-        spend(handle, proof.clone(), async move { export(&proof).await })
+        let proof = Arc::new(self);
+        spend(proof.clone(), async move { export(&proof).await })
     }
 }
 
 /// Runs `export` unless the pool is exported already, and records the export if
 /// the mount table agrees. `proof` is kept until then.
 async fn spend<E: Send + 'static>(
-    handle: Handle,
-    proof: impl Send + 'static,
+    proof: Arc<Relinquished>,
     export: impl Future<Output = Result<(), E>> + Send + 'static,
 ) -> Result<Result<(), E>, ReleaseError> {
-    let exporting = handle.target.exporting.clone().lock_owned().await;
+    let handle = proof.release.handle.clone();
+    let exporting = handle.shared.export_lock(proof.pool()).lock_owned().await;
     let task = detach(async move {
         let Handle { shared, target } = &handle;
         let is_needed = !shared.read().is_exported(target);
@@ -247,6 +244,16 @@ async fn spend<E: Send + 'static>(
     task.await.map_err(|_| FactError::RuntimeEnded)?
 }
 
+impl Drop for Relinquished {
+    fn drop(&mut self) {
+        let Handle { shared, target } = &self.release.handle;
+        shared.update_quietly(|state| {
+            state.drain_mut(target).expect("a proof keeps its drain").proofs -=
+                1;
+        });
+    }
+}
+
 impl fmt::Debug for Release {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Release({}, {})", self.disk_id(), self.cause)
@@ -255,6 +262,6 @@ impl fmt::Debug for Release {
 
 impl fmt::Debug for Relinquished {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Relinquished({}, {})", self.disk_id(), self.cause)
+        write!(f, "Relinquished({}, {})", self.disk_id(), self.cause())
     }
 }

@@ -8,7 +8,7 @@ use super::ReleaseError;
 use super::drain::Target;
 use super::lifecycle::Event;
 use super::state::{Effect, State};
-use crate::audit::{AuditReport, Findings};
+use crate::audit::{Audit, AuditReport, Findings};
 use crate::count::rounded;
 
 const FASTEST_SLOW_LOG: Duration = Duration::from_millis(1);
@@ -109,9 +109,11 @@ impl State {
     }
 
     fn audit_report(&self, findings: Findings) -> AuditReport {
-        match self.is_audit_off {
-            true => AuditReport::Skipped,
-            false => AuditReport::Passed { uninspected: findings.uninspected },
+        match self.config.audit {
+            Audit::Off => AuditReport::Skipped,
+            Audit::Native => {
+                AuditReport::Passed { uninspected: findings.uninspected }
+            }
         }
     }
 
@@ -122,9 +124,11 @@ impl State {
             && let Some(drain) = self.drain_mut(target)
         {
             drain.begin_scan();
-            match self.is_audit_off {
-                true => self.record_scan(target, Findings::default()),
-                false => self.effects.push(Effect::Scan(target.clone())),
+            match self.config.audit {
+                Audit::Off => self.record_scan(target, Findings::default()),
+                Audit::Native => {
+                    self.effects.push(Effect::Scan(target.clone()))
+                }
             }
         }
     }
@@ -209,7 +213,7 @@ impl State {
             && self.unfinished().any(|a| !a.drains.is_empty())
         {
             self.is_timing_drains = true;
-            let period = self.slow_release.max(FASTEST_SLOW_LOG);
+            let period = self.config.slow_release.max(FASTEST_SLOW_LOG);
             let log = Box::new(Self::log_slow_drains);
             self.effects.push(Effect::After(period, log));
         }
@@ -220,7 +224,7 @@ impl State {
         let mut notes = Vec::new();
         for drain in self.unfinished().flat_map(|a| a.unfinished()) {
             let (age, target) = (drain.started.elapsed(), &drain.target);
-            if age >= self.slow_release {
+            if age >= self.config.slow_release {
                 for line in self.blockers(target).lines() {
                     let values = o!("age" => rounded(age).to_string(), "blocker" => line);
                     let log = self.log_for(target).new(values);

@@ -45,9 +45,16 @@ fn new_state() -> State {
     let (disk_log, mounts) = (log.clone(), Mounts::new("/".into(), false));
     let new_disk = Box::new(move |spec| {
         let gate = Gate::new(|_| ());
-        Disk::new(spec, gate, &disk_log, mounts.clone(), Box::new(|_| None))
+        Disk::new(
+            spec,
+            gate,
+            &disk_log,
+            mounts.clone(),
+            Arc::default(),
+            Box::new(|_| None),
+        )
     });
-    let mut state = State::new(log, &Default::default(), new_disk);
+    let mut state = State::new(log, Default::default(), new_disk);
     state.recovered = true;
     want(&mut state, 1, &[spec()]);
     state
@@ -92,7 +99,7 @@ fn is_credited_after(meanwhile: fn(&mut State)) -> bool {
 
 #[test]
 fn a_scan_that_began_before_a_fact_is_not_credited() {
-    // A word that is only repeated must not keep every scan from counting.
+    // A fact that is only repeated must not keep every scan from counting.
     assert!(is_credited_after(|s| _ = s.lose_or_fail(ID, Event::Lost)));
     assert!(is_credited_after(|state| want(state, 2, &[])));
 
@@ -248,7 +255,7 @@ fn an_overdue_disk_is_stuck_only_if_the_audit_names_a_process() {
         let release = state.lose_or_fail(ID, Event::Lost).unwrap();
         started_scan(&mut state).unwrap();
         state.fence(&release);
-        state.apply(release.adoption, Event::FenceOverdue);
+        state.drain_mut(&release).unwrap().is_overdue = true;
         state.end_scan(&release, findings);
         assert_eq!(state.adoptions[&release.adoption].is_stuck(), is_stuck);
     }
@@ -274,12 +281,22 @@ fn a_fences_deadline_does_not_outlive_its_release() {
 }
 
 #[test]
-fn a_disk_that_is_released_again_waits_for_its_earlier_export() {
-    let mut state = new_state();
+fn a_withdrawals_failed_scan_does_not_release_its_disk_again() {
+    let (mut state, withdrawal) = withdrawn();
     want(&mut state, 2, &[]);
-    let old = started_scan(&mut state).unwrap();
-    state.end_scan(&old, Findings::default());
-    let _running = old.exporting.try_lock().unwrap();
-    state.release_again(old.adoption);
-    assert!(started_scan(&mut state).unwrap().exporting.try_lock().is_err());
+    let release = started_scan(&mut state).unwrap();
+    state.end_scan(&release, Findings::default());
+    assert!(state.adoptions[&release.adoption].is_relinquished());
+
+    // The withdrawal's scan began before the disk's, so it is the older news.
+    let holder = Holder::Process { pid: 1, command: None, uses: Vec::new() };
+    let found = Findings { holders: vec![holder], ..Findings::default() };
+    state.end_scan(&withdrawal, found.clone());
+    assert_eq!(state.adoptions.len(), 1);
+    assert!(!state.drain(&withdrawal).unwrap().has_passed());
+
+    // The control: the same findings for the whole disk do release it again.
+    assert!(state.try_prove(&release, Standard::Passed, &mut None).is_err());
+    state.end_scan(&release, found);
+    assert_eq!(state.adoptions.len(), 2);
 }

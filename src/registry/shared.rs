@@ -2,7 +2,8 @@
 //!
 //! # Deadlock safety
 //!
-//! The order is this lock, then `last_choice`, then one gate's lock. A gate
+//! The order is this lock, then `last_choice`, then one gate's lock or the claim
+//! table's. A gate
 //! calls back into the registry only when it holds no lock, and never from a
 //! call that the registry makes with this one held. Whatever could block, start
 //! a thread or run a caller's code is an [`Effect`].
@@ -13,13 +14,13 @@ use std::sync::{Arc, Weak};
 use slog::{Logger, info, warn};
 use tokio::sync::{Mutex as AsyncMutex, Notify, watch};
 
-use super::state::{Change, Effect, State};
+use super::state::{Change, Effect, NewDisk, State};
 use super::{Inventory, RegistryConfig};
 use crate::audit::{Auditor, Scope};
-use crate::count::{Gate, Progress, Revoke};
+use crate::count::{ClaimTable, Gate, Progress, Revoke};
 use crate::io::Disk;
 use crate::mounts::Mounts;
-use crate::names::{DatasetName, DiskId, DiskSpec};
+use crate::names::{DatasetName, DiskId, PoolName};
 use crate::sync::{Mutex, RwLock, RwLockReadGuard};
 use crate::threads::timer;
 
@@ -34,7 +35,11 @@ pub(super) struct Shared {
     pub(super) changed: watch::Sender<()>,
     /// Wakes every wait for a proof. See [`Effect::WakeAll`].
     pub(super) disks_changed: Notify,
-    settings: Mutex<BTreeMap<Setting, Arc<AsyncMutex<()>>>>,
+    pub(super) claims: Arc<ClaimTable>,
+    /// The lock of each pool that is being exported.
+    exports: Mutex<BTreeMap<PoolName, Arc<AsyncMutex<()>>>>,
+    /// The lock that `replace_setting` holds for each setting.
+    pub(super) settings: Mutex<BTreeMap<Setting, Arc<AsyncMutex<()>>>>,
     /// The disk that `lease_any` last chose for each dataset.
     pub(super) last_choice: Mutex<BTreeMap<DatasetName, DiskId>>,
 }
@@ -46,25 +51,20 @@ impl Shared {
         mounts: Arc<Mounts>,
     ) -> Arc<Self> {
         Arc::new_cyclic(|shared: &Weak<Self>| {
-            let new_disk = {
-                let (shared, log) = (shared.clone(), log.clone());
-                let mounts = mounts.clone();
-                move |spec| new_disk(&shared, spec, &log, &mounts)
-            };
+            let claims = Arc::<ClaimTable>::default();
+            let new_disk = disk_maker(shared, &log, &mounts, &claims);
             let registry = shared.clone();
             mounts.observe(move || {
                 registry.upgrade().inspect(Self::release_mounted_pools);
             });
             Self {
-                state: RwLock::new(State::new(
-                    log,
-                    &config,
-                    Box::new(new_disk),
-                )),
+                state: RwLock::new(State::new(log, config, new_disk)),
                 auditor: Auditor::new(mounts.clone()),
                 mounts,
                 changed: watch::Sender::new(()),
                 disks_changed: Notify::new(),
+                claims,
+                exports: Mutex::default(),
                 settings: Mutex::default(),
                 last_choice: Mutex::default(),
             }
@@ -74,47 +74,26 @@ impl Shared {
     /// Makes each exported pool that the mount table lists releasing again.
     /// What the library has seen beats what it was told.
     fn release_mounted_pools(self: &Arc<Self>) {
-        let find = |state: &State| match state
-            .adoptions
-            .values()
-            .any(|a| a.is_exported())
-        {
-            true => state.wrongly_exported(self.mounts.mounted_pools()),
-            false => Vec::new(),
-        };
+        let find = |state: &State| state.wrongly_exported(&self.mounts);
         if !find(&self.read()).is_empty() {
             self.update(|state| {
-                find(state)
-                    .into_iter()
-                    .for_each(|old| _ = state.release_again(old));
+                for old in find(state) {
+                    state.release_again(old);
+                }
             });
         }
-    }
-
-    /// Whether `replace_setting` has been called with this key.
-    pub(super) fn is_setting(
-        &self,
-        consumer: &Arc<str>,
-        key: &Arc<str>,
-    ) -> bool {
-        self.settings
-            .lock()
-            .unwrap()
-            .contains_key(&(consumer.clone(), key.clone()))
     }
 
     pub(super) fn inventory(&self) -> Inventory {
         self.read().inventory(&self.mounts.mounted_pools())
     }
 
-    /// The lock that `replace_setting` holds for one consumer's key.
-    pub(super) fn setting_lock(
-        &self,
-        consumer: &Arc<str>,
-        key: &Arc<str>,
-    ) -> Arc<AsyncMutex<()>> {
-        let mut settings = self.settings.lock().unwrap();
-        settings.entry((consumer.clone(), key.clone())).or_default().clone()
+    /// The lock to hold while a pool is exported, so that a retry waits for an
+    /// export that has hung, and does not start another.
+    pub(super) fn export_lock(&self, pool: PoolName) -> Arc<AsyncMutex<()>> {
+        let mut exports = self.exports.lock().unwrap();
+        exports.retain(|_, lock| Arc::strong_count(lock) > 1);
+        exports.entry(pool).or_default().clone()
     }
 
     pub(super) fn read(&self) -> RwLockReadGuard<'_, State> {
@@ -189,20 +168,26 @@ impl Shared {
     }
 }
 
-fn new_disk(
+/// Gives the closure that makes each adoption's disk, which reports to `shared`.
+fn disk_maker(
     shared: &Weak<Shared>,
-    spec: DiskSpec,
     log: &Logger,
     mounts: &Arc<Mounts>,
-) -> Disk {
-    let registry = shared.clone();
-    let gate =
-        Gate::new(move |progress| match (registry.upgrade(), progress) {
-            (Some(shared), Progress::Milestone) => shared.update(|_| ()),
-            (Some(shared), Progress::Changed) => shared.announce(),
-            (None, _) => {}
-        });
-    let registry = shared.clone();
-    let neighbours = move |pool| registry.upgrade()?.read().neighbour(pool);
-    Disk::new(spec, gate, log, mounts.clone(), Box::new(neighbours))
+    claims: &Arc<ClaimTable>,
+) -> NewDisk {
+    let (shared, log) = (shared.clone(), log.clone());
+    let (mounts, claims) = (mounts.clone(), claims.clone());
+    Box::new(move |spec| {
+        let registry = shared.clone();
+        let gate =
+            Gate::new(move |progress| match (registry.upgrade(), progress) {
+                (Some(shared), Progress::Milestone) => shared.update(|_| ()),
+                (Some(shared), Progress::Changed) => shared.announce(),
+                (None, _) => {}
+            });
+        let registry = shared.clone();
+        let neighbours =
+            Box::new(move |pool| registry.upgrade()?.read().neighbour(pool));
+        Disk::new(spec, gate, &log, mounts.clone(), claims.clone(), neighbours)
+    })
 }

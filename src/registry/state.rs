@@ -13,7 +13,6 @@ use super::adoption::Adoption;
 use super::drain::{Drain, Target};
 use super::intent::Intent;
 use super::lifecycle::{Event, Lifecycle, Step};
-use crate::audit::Audit;
 use crate::count::{Gate, Revoke, rounded};
 use crate::io::Disk;
 use crate::names::{
@@ -23,13 +22,11 @@ use crate::names::{
 
 const MAX_HISTORY: usize = 1024;
 
-type NewDisk = Box<dyn Fn(DiskSpec) -> Disk + Send + Sync>;
+pub(super) type NewDisk = Box<dyn Fn(DiskSpec) -> Disk + Send + Sync>;
 
 pub(super) struct State {
     pub(super) log: Logger,
-    pub(super) is_audit_off: bool,
-    pub(super) slow_release: Duration,
-    pub(super) stuck_after: Duration,
+    pub(super) config: RegistryConfig,
     pub(super) intent: Option<Intent>,
     pub(super) recovered: bool,
     /// Every adoption by its number, so oldest first. Two adoptions *overlap*
@@ -57,7 +54,7 @@ pub(super) enum Effect {
     Warn(Logger, &'static str),
     /// The waits for one drain should try for their proofs again.
     Wake(Arc<Notify>),
-    /// So should the waits for every drain.
+    /// The waits for every drain should try for their proofs again.
     WakeAll,
     /// Holders should look at their gate again.
     WakeHolders(Arc<Gate>),
@@ -116,7 +113,9 @@ impl State {
 
     pub(super) fn drain(&self, target: &Target) -> Option<&Drain> {
         let drains = &self.adoptions.get(&target.adoption)?.drains;
-        drains.get(&target.dataset).filter(|d| d.target.serial == target.serial)
+        drains
+            .get(&target.dataset)
+            .filter(|drain| Arc::ptr_eq(&drain.target.changed, &target.changed))
     }
 
     pub(super) fn log_for(&self, target: &Target) -> Logger {
@@ -132,14 +131,12 @@ impl State {
 impl State {
     pub(super) fn new(
         log: Logger,
-        config: &RegistryConfig,
+        config: RegistryConfig,
         new_disk: NewDisk,
     ) -> Self {
         Self {
             log,
-            is_audit_off: config.audit == Audit::Off,
-            slow_release: config.slow_release,
-            stuck_after: config.stuck_after,
+            config,
             intent: None,
             recovered: false,
             adoptions: BTreeMap::new(),
@@ -186,19 +183,10 @@ impl State {
         adoption: u64,
         dataset: Option<DatasetName>,
     ) -> Target {
-        let serial = self.next_number();
         let Adoption { disk, drains, .. } = self.adoption(adoption);
         let (disk, pool) = (disk.spec.id(), disk.spec.pool());
-        let (changed, exporting) = Default::default();
-        let target = Target {
-            adoption,
-            disk,
-            pool,
-            dataset,
-            serial,
-            changed,
-            exporting,
-        };
+        let changed = Arc::default();
+        let target = Target { adoption, disk, pool, dataset, changed };
         drains.insert(target.dataset.clone(), Drain::new(target.clone()));
         self.effects.push(Effect::ReadMounts);
         target
@@ -227,7 +215,6 @@ impl State {
                 self.effects.push(Effect::Info(log, "disk is releasing"));
             }
             Step::AskAgain(cause) => self.ask_for(&disk, cause),
-            Step::Fence => self.fence_disk(number, &disk),
             Step::Retire => self.retire(number, disk),
         }
     }
@@ -291,15 +278,6 @@ impl State {
         self.effects.push(Effect::Info(disk.log.clone(), "disk is managed"));
         let opening = self.next_number();
         self.managed.insert(disk.spec.id(), (disk, opening));
-    }
-
-    fn fence_disk(&mut self, number: u64, disk: &Disk) {
-        self.start_stuck_deadline(number);
-        self.effects.extend([
-            Effect::Revoke(disk.gate.fence(None)),
-            Effect::WakeHolders(disk.gate.clone()),
-            Effect::Info(disk.log.clone(), "fence"),
-        ]);
     }
 
     fn retire(&mut self, number: u64, disk: Arc<Disk>) {

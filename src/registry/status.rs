@@ -4,20 +4,13 @@ use std::collections::BTreeSet;
 
 use super::adoption::Adoption;
 use super::drain::{Drain, Target};
-use super::lifecycle::{Departure, Fence, Lifecycle, Presence};
+use super::lifecycle::{Departure, Lifecycle, Presence};
 use super::state::State;
 use super::{
     Blockers, DiskState, DiskStatus, Inventory, Wait, WithdrawalStatus,
 };
 use crate::audit::Findings;
 use crate::names::{DiskId, DiskRef, DiskSpec, ErrorKind, PoolName};
-
-/// What inventory shows for an id, which may have had several adoptions.
-enum Current<'a> {
-    Adoption(&'a Adoption),
-    /// The disk is wanted, and has no adoption for this intent yet.
-    Wanted(&'a DiskSpec),
-}
 
 impl State {
     pub(super) fn inventory(&self, mounted: &BTreeSet<PoolName>) -> Inventory {
@@ -59,17 +52,13 @@ impl State {
     pub(super) fn refusal(&self, disk: DiskRef) -> ErrorKind {
         let Some(spec) = self.spec(disk) else { return ErrorKind::UnknownDisk };
         // A pool's id may since have been given to another pool.
-        match self.current(spec.id()) {
-            Some(Current::Wanted(now)) if now == spec => ErrorKind::Pending,
-            Some(Current::Adoption(now))
-                if now.spec() == spec
-                    && now.is_in_use()
-                    && !now.is_removed() =>
-            {
-                ErrorKind::Pending
-            }
-            _ => ErrorKind::Releasing,
-        }
+        let is_pending = match self.awaiting_adoption(spec.id()) {
+            Some(wanted) => wanted == spec,
+            None => self.current_adoption(spec.id()).is_some_and(|now| {
+                now.spec() == spec && now.is_in_use() && !now.is_removed()
+            }),
+        };
+        if is_pending { ErrorKind::Pending } else { ErrorKind::Releasing }
     }
 
     pub(super) fn newest_first(
@@ -85,43 +74,46 @@ impl State {
         unfinished.or_else(|| self.newest_first(id).next())
     }
 
-    fn current(&self, id: DiskId) -> Option<Current<'_>> {
+    /// The wanted disk with this id, if it has no adoption for this intent yet.
+    fn awaiting_adoption(&self, id: DiskId) -> Option<&DiskSpec> {
+        let wanted = self.intent.as_ref()?.disks.get(&id)?;
         let latest = self.current_adoption(id);
-        match self.intent.as_ref().and_then(|intent| intent.disks.get(&id)) {
-            Some(spec)
-                if latest
-                    .is_none_or(|a| a.is_removed() || a.spec() != spec) =>
-            {
-                Some(Current::Wanted(spec))
-            }
-            _ => latest.map(Current::Adoption),
+        latest
+            .is_none_or(|a| a.is_removed() || a.spec() != wanted)
+            .then_some(wanted)
+    }
+
+    /// The state and blockers of a wanted disk that has no adoption yet.
+    fn before_adoption(&self, spec: &DiskSpec) -> (DiskState, Blockers) {
+        let mut blockers = Blockers::default();
+        if let Err(conflict) = self.refuse_conflict(spec) {
+            return (
+                DiskState::Failed { reason: conflict.to_string() },
+                blockers,
+            );
         }
+        blockers.waiting_for.push(Wait::Adoption);
+        let earlier = self.overlapping(spec).filter(|a| !a.is_over());
+        self.add_predecessors(&mut blockers, earlier);
+        self.add_proofs(&mut blockers, spec);
+        (DiskState::Pending, blockers)
     }
 
     pub(super) fn disk_status(&self, id: DiskId) -> Option<DiskStatus> {
-        let (spec, state, blockers, adoption) = match self.current(id)? {
-            Current::Wanted(spec) => match self.refuse_conflict(spec) {
-                Err(conflict) => {
-                    let state =
-                        DiskState::Failed { reason: conflict.to_string() };
-                    (spec, state, Blockers::default(), None)
+        let (spec, (state, blockers), adoption) =
+            match self.awaiting_adoption(id) {
+                Some(spec) => (spec, self.before_adoption(spec), None),
+                None => {
+                    let adoption = self.current_adoption(id)?;
+                    let status =
+                        (adoption.state(), self.adoption_blockers(adoption));
+                    (
+                        adoption.spec(),
+                        status,
+                        Some(adoption).filter(|a| !a.is_over()),
+                    )
                 }
-                Ok(()) => {
-                    let mut blockers = Blockers::default();
-                    blockers.waiting_for.push(Wait::Adoption);
-                    let earlier =
-                        self.overlapping(spec).filter(|a| !a.is_over());
-                    self.add_predecessors(&mut blockers, earlier);
-                    self.add_proofs(&mut blockers, spec);
-                    (spec, DiskState::Pending, blockers, None)
-                }
-            },
-            Current::Adoption(adoption) => {
-                let blockers = self.adoption_blockers(adoption);
-                let live = Some(adoption).filter(|a| !a.is_over());
-                (adoption.spec(), adoption.state(), blockers, live)
-            }
-        };
+            };
         let drains = adoption.iter().flat_map(|a| a.drains.values());
         let withdrawals = drains.filter_map(|drain| {
             Some(WithdrawalStatus {
@@ -247,8 +239,8 @@ impl Adoption {
             {
                 DiskState::Failed { reason: reason.clone() }
             }
-            Releasing(Departure { cause, since, fence, .. }) => {
-                let fenced = fence != Fence::None;
+            Releasing(Departure { cause, since, .. }) => {
+                let fenced = self.release().is_some_and(|d| d.is_fenced);
                 DiskState::Releasing { cause, since, fenced }
             }
             Relinquished(Departure { cause, .. }, since, audit) => {

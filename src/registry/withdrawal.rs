@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::proof::{Handle, Proof};
+use super::proof::Handle;
 use super::{Blockers, ReleaseError};
 use crate::audit::AuditReport;
 use crate::names::{DatasetName, DiskId, Location};
@@ -17,19 +17,18 @@ use crate::names::{DatasetName, DiskId, Location};
 /// # let sled = TestSled::new(1).await;
 /// # let (registry, id) = (sled.registry(), sled.disk_ids()[0]);
 /// let withdrawal = registry.withdraw_dataset(id, DatasetName::DEBUG)?;
-/// let proof = withdrawal.withdrawn().await?;
-/// println!("{} can be remounted", proof.zfs_name());
-/// drop(proof);
+/// withdrawal.withdrawn().await?;
+/// println!("it can be remounted");
 /// registry.offer_dataset(id, DatasetName::DEBUG).await?;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
 pub struct Withdrawal(pub(super) Handle);
 
-/// Proof that a dataset was let go. While it exists, the dataset stays
-/// withdrawn. [`Registry::destroy_dataset`](crate::Registry::destroy_dataset)
-/// lends one, and keeps it until its closure ends. A [`Withdrawal`] gives one
-/// for other work, such as a remount.
+/// Proof that a dataset was let go, for the code that destroys it to demand.
+///
+/// Only [`Registry::destroy_dataset`](crate::Registry::destroy_dataset) lends one,
+/// because only it keeps the dataset and its disk held until `zfs` has ended.
 ///
 /// ```
 /// fn destroy(proof: &disk_lease::Withdrawn) -> std::process::Command {
@@ -38,8 +37,10 @@ pub struct Withdrawal(pub(super) Handle);
 ///     command
 /// }
 /// ```
-#[must_use = "a proof keeps its dataset out of use only while it exists"]
-pub struct Withdrawn(pub(super) Proof);
+pub struct Withdrawn {
+    pub(super) handle: Handle,
+    pub(super) audit: AuditReport,
+}
 
 impl Withdrawal {
     /// Like [`Release::blockers`](crate::Release::blockers). A lease counts
@@ -48,13 +49,17 @@ impl Withdrawal {
         self.0.blockers()
     }
 
-    /// Like [`Release::relinquished`](crate::Release::relinquished).
+    /// Returns once nothing uses the dataset, as
+    /// [`Release::relinquished`](crate::Release::relinquished) does for a disk,
+    /// and says what the audit could see. The dataset then stays unused until the
+    /// owner offers it again. To destroy it, go on to
+    /// [`destroy_dataset`](crate::Registry::destroy_dataset).
     ///
     /// # Errors
     ///
     /// If the dataset is no longer withdrawn.
-    pub async fn withdrawn(&self) -> Result<Withdrawn, ReleaseError> {
-        self.0.proof().await.map(Withdrawn)
+    pub async fn withdrawn(&self) -> Result<AuditReport, ReleaseError> {
+        self.0.proof().await
     }
 
     /// Like [`Release::relinquished_within`](crate::Release::relinquished_within).
@@ -65,8 +70,8 @@ impl Withdrawal {
     pub async fn withdrawn_within(
         &self,
         timeout: Duration,
-    ) -> Result<Withdrawn, ReleaseError> {
-        self.0.proof_within(timeout).await.map(Withdrawn)
+    ) -> Result<AuditReport, ReleaseError> {
+        self.0.proof_within(timeout).await
     }
 
     /// Like [`Release::fence`](crate::Release::fence), for the files in the
@@ -79,23 +84,23 @@ impl Withdrawal {
 impl Withdrawn {
     /// The disk.
     pub fn disk_id(&self) -> DiskId {
-        self.0.handle.target.disk
+        self.handle.target.disk
     }
 
     /// The dataset.
     pub fn dataset(&self) -> &DatasetName {
-        dataset_of(&self.0.handle)
+        dataset_of(&self.handle)
     }
 
     /// The name that `zfs` knows the dataset by.
     pub fn zfs_name(&self) -> String {
-        let pool = self.0.handle.target.pool;
+        let pool = self.handle.target.pool;
         Location::new(self.disk_id(), pool, self.dataset().clone()).zfs_name()
     }
 
     /// What the audit could see.
     pub fn audit(&self) -> &AuditReport {
-        &self.0.audit
+        &self.audit
     }
 }
 

@@ -142,8 +142,8 @@ async fn a_withdrawal_is_audited_within_its_dataset() -> TestResult {
     let holder = process(within.0.id(), "cat", &[WorkingDirectory]);
     until(|| withdrawal.blockers().holders == [holder.clone()]).await;
     drop(within);
-    let proof = soon(withdrawal.withdrawn()).await?;
-    assert!(matches!(proof.audit(), AuditReport::Passed { .. }));
+    let report = soon(withdrawal.withdrawn()).await?;
+    assert!(matches!(report, AuditReport::Passed { .. }));
     Ok(())
 }
 

@@ -71,7 +71,9 @@ async fn a_destroy_asks_files_only_if_it_will_wait_for_them() -> TestResult {
 
     let file = debug.join("file")?.create().await?;
     let busy = start_destroy(registry, rig.id, DEBUG).err();
-    assert!(matches!(busy, Some(ReleaseError::TimedOut(_))));
+    assert!(matches!(busy, Some(ReleaseError::Busy(_))));
+    let converted = std::io::Error::from(busy.unwrap());
+    assert_eq!(converted.kind(), std::io::ErrorKind::ResourceBusy);
     assert!(poll!(&mut requested).is_pending());
 
     let destroy = async |_: &_| Ok::<_, ()>(());
@@ -249,28 +251,45 @@ async fn a_failed_start_is_retracted_once_its_zone_is_gone() -> TestResult {
 
 #[tokio::test]
 async fn an_old_answer_retracts_no_use_that_began_after_it() -> TestResult {
-    let owner = Owner::managing(&[1]);
-    drop((owner.claim(1, "restarted")?, owner.claim(1, "claimed anew")?));
+    let rig = Rig::new().await;
+    let zones = rig.registry().consumer("zones");
+    let begin = |key: &str| zones.prepare_zone_claim(key).map(|p| p.begin());
+    for key in ["claimed anew", "inspected", "kept", "listed", "reinstalled"] {
+        drop(begin(key)?);
+    }
+    let kept = std::sync::OnceLock::new();
     let exists = async |claim: &Claim| {
-        // The zone is not there yet, and then someone starts it.
+        // The zone is not there, and meanwhile another task finds its claim.
+        let found = zones.claims().into_iter().find(|c| c == claim).unwrap();
         match claim.key() {
-            "restarted" => drop(owner.consumer.claims()),
-            key => drop(owner.claim(1, key)?),
+            "claimed anew" => drop(begin(claim.key())?),
+            "inspected" => _ = claim.path().await?,
+            "kept" => kept.set(found).unwrap(),
+            "reinstalled" => _ = found.path().await?,
+            _ => {}
         }
         anyhow::Ok(false)
     };
-    owner.consumer.reconcile_claims(exists).await?;
-    let held = ["test: claim restarted", "test: claim claimed anew"];
-    assert_eq!(held_by(&owner.want(2, &[])[0]), held);
+    zones.reconcile_claims(exists).await?;
+    let keys =
+        || Vec::from_iter(zones.claims().iter().map(|c| c.key().to_owned()));
+    assert_eq!(keys(), ["claimed anew", "kept", "reinstalled"]);
+
+    drop(kept);
+    zones.reconcile_claims(async |_| anyhow::Ok(false)).await?;
+    assert!(keys().is_empty());
     Ok(())
 }
 
 #[tokio::test]
-async fn a_retry_with_another_root_does_not_shield_a_failed_start() -> TestResult
+async fn a_claim_with_another_root_does_not_shield_a_failed_start() -> TestResult
 {
     let owner = Owner::managing(&[1]);
-    let root = owner.claim(1, "zone")?.location().join("elsewhere")?;
-    let retry = owner.consumer.prepare_claim("zone", &root)?.begin();
+    let root = owner.consumer.location(id(1), DEBUG)?;
+    // A key is checked only against the claims that have begun.
+    let pending = owner.consumer.prepare_claim("zone", &root)?;
+    drop(owner.claim(1, "zone")?);
+    let retry = pending.begin();
     let exists = async |claim: &Claim| anyhow::Ok(claim.location() == root);
     owner.consumer.reconcile_claims(exists).await?;
     assert_eq!(owner.consumer.claims(), [retry]);

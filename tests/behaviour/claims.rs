@@ -3,7 +3,7 @@
 use std::pin::pin;
 
 use disk_lease::{Claim, DatasetName, ErrorKind, Holder, Location};
-use futures::poll;
+use futures::{FutureExt, poll};
 
 use crate::support::*;
 
@@ -23,10 +23,9 @@ async fn a_claims_path_is_where_its_dataset_is_mounted() -> TestResult {
         (at(ZONE.child("oxz_new")?), zone_dir.join("oxz_new")),
         (away_root, away),
     ] {
-        assert_eq!(
-            zones.prepare_claim("key", &location)?.begin().path().await?,
-            real
-        );
+        let claim = zones.prepare_claim("key", &location)?.begin();
+        assert_eq!(claim.path().await?, real);
+        claim.retract();
     }
     assert!(names_in(&rig.dir).is_empty());
     Ok(())
@@ -47,6 +46,7 @@ async fn a_claims_path_is_never_a_guess() -> TestResult {
     ] {
         let claim = zones.prepare_claim("key", &location)?.begin();
         assert_eq!(kind(claim.path().await), expected, "{location}");
+        claim.retract();
     }
     Ok(())
 }
@@ -118,7 +118,7 @@ async fn a_claim_outlasts_its_handle_and_a_panic() -> TestResult {
 fn a_consumer_lists_only_its_own_claims() -> TestResult {
     let owner = Owner::managing(&[1, 2]);
     let location = owner.claim(1, "key")?.location();
-    _ = (owner.claim(2, "key")?, owner.claim(1, "keys")?);
+    _ = (owner.claim(1, "keys")?, owner.claim(2, "a")?);
     for neighbour in ["tes", "testy"] {
         _ = owner
             .registry
@@ -129,7 +129,7 @@ fn a_consumer_lists_only_its_own_claims() -> TestResult {
     let claims = owner.consumer.claims();
     let listed =
         Vec::from_iter(claims.iter().map(|c| (c.location().disk(), c.key())));
-    assert_eq!(listed, [(id(1), "key"), (id(1), "keys"), (id(2), "key")]);
+    assert_eq!(listed, [(id(2), "a"), (id(1), "key"), (id(1), "keys")]);
     Ok(())
 }
 
@@ -160,14 +160,11 @@ fn retracting_never_ends_a_claim_that_began_later() -> TestResult {
 fn a_start_that_fails_for_ever_does_not_pile_up_claims() -> TestResult {
     let owner = Owner::managing(&[1]);
     let running = [owner.claim(1, "key")?, owner.claim(1, "key")?];
-    let elsewhere = running[0].location().join("elsewhere")?;
-    drop(owner.consumer.prepare_claim("key", &elsewhere)?.begin());
     for _ in 0..100 {
         drop(owner.claim(1, "key")?);
     }
     running.into_iter().for_each(Claim::retract);
-    assert_eq!(owner.status(1).holders.len(), 3);
-    assert_eq!(owner.consumer.claims()[0].location(), elsewhere);
+    assert_eq!(owner.status(1).holders.len(), 2);
     Ok(())
 }
 
@@ -281,12 +278,86 @@ fn inventory_counts_a_clone_as_a_handle() -> TestResult {
     Ok(())
 }
 
+/// Otherwise a request for the failed start's disk would halt the retry's zone.
+#[tokio::test]
+async fn a_retry_may_leave_no_part_of_a_failed_start_behind() -> TestResult {
+    for has_volume in [false, true] {
+        let owner = Owner::managing(&[1, 2]);
+        let (zones, name) = (&owner.consumer, ZONE.child("oxz_a")?);
+        owner.offer(id(2), ZONE)?;
+        let [leaving, staying] =
+            [1, 2].map(|n| Location::new(id(n), pool(n), name.clone()));
+        let failed = match has_volume {
+            true => {
+                zones.prepare_claim("oxz_a", &staying)?.with_volume(&leaving)?
+            }
+            false => zones.prepare_claim("oxz_a", &leaving)?,
+        }
+        .begin();
+        let lease = zones.lease(id(2))?;
+        let assert_refused = || {
+            let by_path =
+                lease.disk().path(&staying).unwrap().prepare_claim("oxz_a");
+            assert_eq!(kind(by_path), ErrorKind::KeyInUse);
+            assert_eq!(
+                kind(zones.prepare_claim("oxz_a", &staying)),
+                ErrorKind::KeyInUse
+            );
+            if has_volume {
+                assert_eq!(
+                    kind(zones.prepare_zone_claim("oxz_a")),
+                    ErrorKind::KeyInUse
+                );
+            }
+        };
+        assert_refused();
+        drop(failed);
+        zones.reconcile_claims(async |_| anyhow::Ok(true)).await?;
+        assert_refused();
+        drop(
+            owner
+                .registry
+                .consumer("other")
+                .prepare_claim("oxz_a", &staying)?,
+        );
+
+        zones.reconcile_claims(async |_| anyhow::Ok(false)).await?;
+        let _running = zones.prepare_zone_claim("oxz_a")?.begin();
+        assert!(is_relinquished(&owner.want(2, &[2])[0]));
+        assert!(zones.next_request().now_or_never().is_none());
+    }
+    Ok(())
+}
+
+#[test]
+fn a_retry_that_adds_a_volume_is_asked_whenever_its_failed_start_is()
+-> TestResult {
+    let owner = Owner::managing(&[1, 2]);
+    let root = owner.claim(1, "zone")?.location();
+    let volume = owner.consumer.location(id(2), DEBUG)?;
+    let retry = owner
+        .consumer
+        .prepare_claim("zone", &root)?
+        .with_volume(&volume)?
+        .begin();
+    let release = owner.want(2, &[2]).remove(0);
+    assert!(retry.release_request().is_some());
+
+    // The failed start's zone may be what the retry found in its way.
+    retry.retract();
+    assert_eq!(held_by(&release), ["test: claim zone"]);
+    Ok(())
+}
+
 #[test]
 fn a_claim_elsewhere_under_a_zones_name_is_not_its_root() -> TestResult {
     let owner = Owner::managing(&[1]);
     owner.offer(id(1), ZONE)?;
     let _other = owner.claim(1, "oxz_a")?;
-    let zone = owner.consumer.prepare_zone_claim("oxz_a")?.begin();
-    assert_eq!(*zone.location().dataset(), ZONE.child("oxz_a")?);
+    let refused = error(owner.consumer.prepare_zone_claim("oxz_a"));
+    assert_eq!(refused.kind(), ErrorKind::KeyInUse);
+    assert!(
+        refused.is_unavailable() && refused.to_string().contains("\"oxz_a\"")
+    );
     Ok(())
 }

@@ -33,6 +33,7 @@ mod proofs;
 mod readoption;
 mod real_paths;
 mod recovery;
+mod reused_names;
 mod runtime;
 mod settings;
 mod several_disks;

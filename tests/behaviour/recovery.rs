@@ -1,7 +1,9 @@
 //! After a restart, having no handles proves nothing.
 
 use disk_lease::testing::TestPools;
-use disk_lease::{ErrorKind, Generation, Location, ReleaseCause, Wait};
+use disk_lease::{
+    ErrorKind, FactError, Generation, Location, ReleaseCause, Wait,
+};
 use futures::FutureExt;
 
 use crate::support::*;
@@ -98,15 +100,54 @@ fn a_survivor_is_claimed_on_each_pool_that_shares_an_id() -> TestResult {
     Ok(())
 }
 
+/// The caller may log the error and go on, and the zone still uses the rest.
+#[tokio::test]
+async fn a_survivor_with_an_unknown_disk_still_holds_its_others() -> TestResult
+{
+    for disks in [[1, 9, 2], [9, 1, 2]] {
+        let owner = Owner::restarted();
+        let recovery = owner.recovery();
+        owner.want(1, &[1, 2]);
+        let [root, volumes @ ..] =
+            disks.map(|n| Location::new(id(n), pool(n), ZONE));
+        let claim = recovery.claim(&owner.consumer, "zone", &root, &volumes);
+        assert_eq!(kind(claim), ErrorKind::UnknownDisk);
+        recovery.finish();
+        let releases = owner.want(2, &[]);
+        for release in [&releases[0], &releases[1]] {
+            assert_eq!(held_by(release), ["test: claim zone"]);
+        }
+        assert_eq!(soon(owner.consumer.next_request()).await.0.key(), "zone");
+        owner.consumer.reconcile_claims(async |_| anyhow::Ok(false)).await?;
+        assert!(releases.iter().all(is_relinquished));
+    }
+    Ok(())
+}
+
 #[test]
-fn a_survivor_with_an_unknown_volume_is_not_claimed_at_all() {
+fn a_survivor_starts_an_adoption_only_of_the_disk_that_it_names() -> TestResult
+{
     let owner = Owner::restarted();
-    owner.want(1, &[1]);
-    let [root, volume] = [1, 2].map(|n| Location::new(id(n), pool(n), ZONE));
-    let claim =
-        owner.recovery().claim(&owner.consumer, "zone", &root, &[volume]);
-    assert_eq!(kind(claim), ErrorKind::UnknownDisk);
-    assert!(owner.status(1).holders.is_empty());
+    let recovery = owner.recovery();
+    owner.registry.adopt(m2(9))?;
+    // Disk 2 is said to be on the M.2's hardware.
+    owner
+        .registry
+        .use_only_these_disks(Generation(1), [u2(1), u2_with(2, 2, 9)])?;
+    let claim = |disk, on| {
+        let root = Location::new(id(disk), pool(on), ZONE);
+        recovery.claim(&owner.consumer, "zone", &root, &[])
+    };
+    for (disk, on) in [(1, 3), (2, 2)] {
+        assert!(claim(disk, on).is_err());
+        assert_eq!(
+            owner.offer(id(disk), ZONE),
+            Err(FactError::NotAdopted(id(disk)))
+        );
+    }
+    _ = (claim(1, 1)?, claim(1, 1)?);
+    assert_eq!(owner.status(1).waiting_for, [Wait::Adoption]);
+    Ok(())
 }
 
 #[tokio::test]

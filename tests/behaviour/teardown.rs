@@ -53,7 +53,7 @@ async fn a_destroy_that_does_not_succeed_leaves_no_trace() -> TestResult {
     let hang = async |_: &Withdrawn| pending::<io::Result<()>>().await;
     let _file = path(&lease, "file").create().await?;
     let busy = registry.destroy_dataset(rig.id, DEBUG, NOW, hang).await;
-    assert!(matches!(busy, Err(ReleaseError::TimedOut(blockers))
+    assert!(matches!(busy, Err(ReleaseError::Busy(blockers))
         if describe(&blockers.holders) == ["test: lease, file file"]));
     assert!(is_usable());
     {
@@ -92,10 +92,10 @@ async fn a_destroyed_name_is_as_if_never_offered_or_withdrawn() -> TestResult {
     let (registry, lease) = (rig.registry(), rig.lease("test"));
     let (debug, before) = (lease.disk().dataset(DEBUG)?, datasets(&rig));
     registry.offer_dataset(rig.id, DEBUG.child("a/offered")?).await?;
-    let [inner, proved, _sibling] = ["a/b", "a/c", "ab"].map(|name| {
+    let [inner, _, _sibling] = ["a/b", "a/c", "ab"].map(|name| {
         registry.withdraw_dataset(rig.id, DEBUG.child(name).unwrap()).unwrap()
     });
-    let held = proved.withdrawn().await?;
+    let held = start_destroy(registry, rig.id, DEBUG.child("a/c")?)?;
 
     let name = async |proof: &Withdrawn| Ok::<_, ()>(proof.zfs_name());
     let destroyed =
@@ -279,4 +279,22 @@ async fn a_disk_that_is_forgotten_before_its_export_still_counts() {
         let expected = if is_first_exported { 1030 } else { 1 };
         assert_eq!(owner.exported_through(), Some(expected));
     }
+}
+
+#[tokio::test]
+async fn a_pool_has_one_export_at_a_time_whichever_release_asks() -> TestResult
+{
+    let owner = Owner::managing(&[1]);
+    let releases = [owner.registry.lose(id(1))?, owner.want(2, &[]).remove(0)];
+    let [lost, expunged] = releases.map(|r| outcome(&r).unwrap().unwrap());
+    let first = Underway::start(|work| lost.export(async |_| work.run().await));
+    let second = tokio::spawn(expunged.export(async |_| Ok::<_, ()>(())));
+    // On one thread, these turns would be enough for the second to end.
+    for _ in 0..8 {
+        tokio::task::yield_now().await;
+    }
+    assert!(!second.is_finished());
+    first.map_err(drop).expect("the closure is called").end(Ending::Fails);
+    assert_eq!(soon(second).await??, Ok(()));
+    Ok(())
 }

@@ -5,7 +5,8 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use disk_lease::{
-    DatasetName, ErrorKind, FactError, ReleaseError, Withdrawal, Withdrawn,
+    AuditReport, DatasetName, ErrorKind, FactError, ReleaseError, Withdrawal,
+    Withdrawn,
 };
 use futures::{FutureExt, poll};
 use tokio::io::AsyncWriteExt;
@@ -16,7 +17,7 @@ fn withdraw(rig: &Rig, dataset: DatasetName) -> Withdrawal {
     rig.registry().withdraw_dataset(rig.id, dataset).unwrap()
 }
 
-fn now(withdrawal: &Withdrawal) -> Result<Withdrawn, ReleaseError> {
+fn now(withdrawal: &Withdrawal) -> Result<AuditReport, ReleaseError> {
     withdrawal.withdrawn().now_or_never().expect("the withdrawal is over")
 }
 
@@ -38,7 +39,7 @@ async fn new_work_is_refused_there_and_below_and_nowhere_else() -> TestResult {
     let mut requested = pin!(nested.release_requested());
     assert!(poll!(&mut requested).is_pending());
 
-    let proof = now(&withdraw(&rig, DEBUG))?;
+    assert_eq!(now(&withdraw(&rig, DEBUG))?, AuditReport::Skipped);
     assert!(poll!(requested).is_ready());
     for dataset in [&debug, &nested] {
         assert!(dataset.is_release_requested());
@@ -59,8 +60,17 @@ async fn new_work_is_refused_there_and_below_and_nowhere_else() -> TestResult {
     let offered = offered.iter().filter(|name| name.as_str().contains("debug"));
     assert_eq!(Vec::from_iter(offered), [&"crypt/debugger".parse()?]);
 
-    assert_eq!((proof.disk_id(), proof.dataset()), (rig.id, &DEBUG));
-    assert_eq!(proof.zfs_name(), format!("{}/{DEBUG}", lease.disk().pool()));
+    let names = async |proof: &Withdrawn| {
+        Ok::<_, ()>((
+            proof.disk_id(),
+            proof.dataset().clone(),
+            proof.zfs_name(),
+        ))
+    };
+    let destroy =
+        rig.registry().destroy_dataset(rig.id, DEBUG, PATIENCE, names);
+    let zfs_name = format!("{}/{DEBUG}", lease.disk().pool());
+    assert_eq!(destroy.await?, Ok((rig.id, DEBUG, zfs_name)));
     Ok(())
 }
 
@@ -96,7 +106,7 @@ async fn files_claims_and_commands_within_it_delay_the_proof() -> TestResult {
     claim.retract();
     assert_eq!(used_by(&withdrawal), users[2..]);
     child.kill()?;
-    drop(soon(withdrawal.withdrawn()).await?);
+    soon(withdrawal.withdrawn()).await?;
     assert_eq!(rig.real("file"), "still works");
     let [listed] = &rig.registry().disk_status(rig.id).unwrap().withdrawals[..]
     else {
@@ -118,7 +128,7 @@ async fn an_open_in_flight_delays_the_proof_as_a_file() -> TestResult {
     let file = create.await?;
     assert_eq!(used_by(&withdrawal), ["test: lease, file a"]);
     file.close().await?;
-    drop(now(&withdrawal)?);
+    now(&withdrawal)?;
     Ok(())
 }
 
@@ -129,7 +139,7 @@ async fn a_claimed_path_inside_a_nested_dataset_delays_it() -> TestResult {
     let root = rig.sled.dataset_dir(rig.id, ZONE).join("oxz_a/root");
     let location = consumer.locate(root).await?;
     let claim = consumer.prepare_claim("a", &location)?.begin();
-    drop(now(&withdraw(&rig, ZONE.child("oxz_b")?))?);
+    now(&withdraw(&rig, ZONE.child("oxz_b")?))?;
     assert!(claim.release_request().is_none());
 
     let withdrawal = withdraw(&rig, ZONE.child("oxz_a")?);
@@ -140,7 +150,7 @@ async fn a_claimed_path_inside_a_nested_dataset_delays_it() -> TestResult {
         ErrorKind::Withdrawn
     );
     claim.retract();
-    drop(now(&withdrawal)?);
+    now(&withdrawal)?;
     Ok(())
 }
 
@@ -157,10 +167,10 @@ async fn nested_withdrawals_end_apart() -> TestResult {
     let inner = withdraw(&rig, DEBUG.child("b")?);
     assert_eq!(used_by(&inner), ["test: claim b"]);
     drop(below);
-    drop(now(&inner)?);
+    now(&inner)?;
     assert_eq!(used_by(&outer), ["test: claim a"]);
     drop(above);
-    drop(now(&outer)?);
+    now(&outer)?;
     Ok(())
 }
 
@@ -173,7 +183,7 @@ async fn its_fence_cuts_only_its_files() -> TestResult {
     cut.write_all(b"accepted").await?;
     let withdrawal = withdraw(&rig, DEBUG);
     withdrawal.fence();
-    drop(soon(withdrawal.withdrawn()).await?);
+    soon(withdrawal.withdrawn()).await?;
     assert_eq!(rig.real("file"), "accepted");
 
     rig.registry().offer_dataset(rig.id, DEBUG).await?;
@@ -186,7 +196,7 @@ async fn its_fence_cuts_only_its_files() -> TestResult {
 }
 
 #[tokio::test]
-async fn it_is_offered_again_only_without_a_proof() -> TestResult {
+async fn it_is_offered_again_unless_it_is_being_destroyed() -> TestResult {
     let rig = Rig::new().await;
     let offer = |name| {
         rig.registry().offer_dataset(rig.id, name).now_or_never().unwrap()
@@ -207,28 +217,71 @@ async fn it_is_offered_again_only_without_a_proof() -> TestResult {
     assert_eq!(now(&cancelled).err(), Some(ReleaseError::BackInUse));
 
     let withdrawal = withdraw(&rig, DEBUG);
-    let proof = now(&find().unwrap())?;
+    now(&find().unwrap())?;
+    let destroy = start_destroy(rig.registry(), rig.id, DEBUG)?;
     assert_eq!(offer(DEBUG), Err(FactError::ProofHeld(DEBUG)));
     let child = offer(DEBUG.child("a")?);
     assert_eq!(child, Err(FactError::ParentWithdrawn(DEBUG)));
-    drop(proof);
+    destroy.end(Ending::Fails);
     offer(DEBUG)?;
     assert_eq!(now(&withdrawal).err(), Some(ReleaseError::BackInUse));
     Ok(path(&rig.lease("test"), "file").write("again").await?)
 }
 
 #[tokio::test]
-async fn its_proof_holds_off_the_disks_next_adoption() -> TestResult {
+async fn it_ends_with_the_disks_adoption() -> TestResult {
     let rig = Rig::new().await;
     let withdrawal = withdraw(&rig, DEBUG);
-    let proof = now(&withdrawal)?;
     assert!(is_relinquished(&rig.expunge().await));
+    now(&withdrawal)?;
     rig.sled.restore(rig.id).await;
-    let consumer = rig.registry().consumer("test");
-    assert_eq!(kind(consumer.lease(rig.id)), ErrorKind::Pending);
-    drop(proof);
-    consumer.lease(rig.id)?.release();
     assert_eq!(now(&withdrawal).err(), Some(ReleaseError::BackInUse));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_fenced_file_cannot_take_over_a_later_files_place() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let cut = path(&lease, "cut").create().await?;
+    let withdrawal = withdraw(&rig, DEBUG);
+    withdrawal.fence();
+    soon(withdrawal.withdrawn()).await?;
+    rig.registry().offer_dataset(rig.id, DEBUG).await?;
+
+    // One of these is counted in the slot that the fenced file had.
+    let mut later = Vec::new();
+    for n in 0..4 {
+        later.push(path(&lease, &n.to_string()).create().await?);
+    }
+    assert_eq!(kind(cut.into_owned()), ErrorKind::Fenced);
+    assert_eq!(rig.holders().len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_refusal_names_the_nested_dataset_that_is_being_destroyed()
+-> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let (debug, name) = (lease.disk().dataset(DEBUG)?, DEBUG.child("bundle")?);
+    let nested = rig.sled.location(rig.id, name.clone());
+    let destroy = start_destroy(rig.registry(), rig.id, name)?;
+    let claim = lease.disk().dataset(ZONE)?.root().prepare_claim("zone")?;
+    let command = || lease.disk().command("true").dataset_arg(&debug).output();
+    for refused in [
+        error(debug.root().with_real_path(|_| ()).await),
+        error(command().await),
+        error(claim.with_volume(&debug.location())),
+    ] {
+        assert_eq!(
+            (refused.kind(), refused.location()),
+            (ErrorKind::Withdrawn, Some(&nested))
+        );
+        assert!(refused.to_string().contains(&nested.to_string()));
+    }
+    destroy.end(Ending::Succeeds);
+    assert!(command().await?.status.success());
     Ok(())
 }
 
@@ -249,7 +302,7 @@ async fn work_through_the_parent_counts_and_is_then_refused() -> TestResult {
     file.close().await?;
     assert_eq!(used_by(&withdrawal), users[1..]);
     drop(child);
-    let _proof = soon(withdrawal.withdrawn()).await?;
+    soon(withdrawal.withdrawn()).await?;
     assert_eq!(kind(inside.write("x").await), ErrorKind::Withdrawn);
     assert_eq!(kind(sh().output().await), ErrorKind::Withdrawn);
 

@@ -11,6 +11,7 @@ use disk_lease::{
 use futures::FutureExt;
 
 use crate::cases;
+use crate::underway::Underway;
 
 const NAMES: [&str; 5] = ["a", "a/b", "a/b/c", "a/bb", "ab"];
 
@@ -42,7 +43,8 @@ async fn withdrawals_agree_with_plain_lists() -> io::Result<()> {
         }
         let mut offered = BTreeSet::<&str>::new();
         let mut withdrawn = BTreeMap::<&str, Withdrawal>::new();
-        let mut proofs = Vec::<Withdrawn>::new();
+        // Destroys that are running, and will fail.
+        let mut destroys = Vec::<(Underway, &str)>::new();
         let (mut files, mut claims) = (Vec::new(), Vec::<(Claim, &str)>::new());
         // A command that is not yet awaited holds as one that runs does.
         let mut commands = Vec::new();
@@ -57,7 +59,7 @@ async fn withdrawals_agree_with_plain_lists() -> io::Result<()> {
             match action {
                 0..3 => {
                     let is_allowed = barriers.all(|outer| outer == name)
-                        && proofs.iter().all(|p| *p.dataset() != dataset);
+                        && destroys.iter().all(|(_, other)| *other != name);
                     let result = registry.offer_dataset(id, dataset).await;
                     assert_eq!(result.is_ok(), is_allowed);
                     if is_allowed {
@@ -95,11 +97,21 @@ async fn withdrawals_agree_with_plain_lists() -> io::Result<()> {
                 7 => files.retain(|(_, used)| *used != name),
                 8 => (claims.extract_if(.., |(_, used)| *used == name))
                     .for_each(|(claim, _)| claim.retract()),
-                9 => proofs.extend(
-                    withdrawn
-                        .get(name)
-                        .and_then(|w| w.withdrawn().now_or_never()?.ok()),
-                ),
+                9 if withdrawn.contains_key(name) => {
+                    let registry = registry.clone();
+                    let call = Underway::start(async move |work| {
+                        let destroy = async |_: &Withdrawn| work.run().await;
+                        registry
+                            .destroy_dataset(
+                                id,
+                                dataset,
+                                Duration::ZERO,
+                                destroy,
+                            )
+                            .await
+                    });
+                    destroys.extend(call.ok().map(|call| (call, name)));
+                }
                 10 | 11 => {
                     if let Ok(path) = lease.disk().blocking().path(&root) {
                         let refusal = path.with_real_path(|_| ()).err();
@@ -120,11 +132,11 @@ async fn withdrawals_agree_with_plain_lists() -> io::Result<()> {
                 }
                 12 => commands.retain(|(_, used)| *used != name),
                 13 => {
-                    // It ends no withdrawal that a proof would keep.
+                    // It ends no withdrawal that another destroy would keep.
                     let succeeds = case.one_in(2)
-                        && proofs
+                        && destroys
                             .iter()
-                            .all(|p| !is_within(p.dataset().as_str(), name));
+                            .all(|(_, other)| !is_within(other, name));
                     let destroy = async move |_: &Withdrawn| {
                         succeeds.then_some(()).ok_or(())
                     };
@@ -158,7 +170,7 @@ async fn withdrawals_agree_with_plain_lists() -> io::Result<()> {
                         offered.retain(|inner| !is_within(inner, name));
                     }
                 }
-                _ => proofs.retain(|proof| *proof.dataset() != dataset),
+                _ => destroys.retain(|(_, other)| *other != name),
             }
 
             let status = registry.disk_status(id).unwrap();

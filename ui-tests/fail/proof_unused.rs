@@ -2,10 +2,9 @@
 
 #![deny(unused_must_use)]
 
-use disk_lease::{Release, ReleaseError, Withdrawal};
+use disk_lease::{Release, ReleaseError};
 
-async fn wait(debug: Withdrawal, disk: Release) -> Result<(), ReleaseError> {
-    debug.withdrawn().await?;
+async fn wait(disk: Release) -> Result<(), ReleaseError> {
     disk.relinquished().await?;
     println!("tearing down {}", disk.pool());
     Ok(())

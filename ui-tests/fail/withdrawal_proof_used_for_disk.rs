@@ -2,12 +2,11 @@
 
 use std::io;
 
-use disk_lease::{Release, Relinquished, Withdrawal};
+use disk_lease::{Release, Relinquished, Withdrawn};
 
 fn export(_proof: &Relinquished) {}
 
-async fn tear_down(debug: Withdrawal, disk: Release) -> io::Result<()> {
-    let debug = debug.withdrawn().await?;
+async fn tear_down(debug: Withdrawn, disk: Release) -> io::Result<()> {
     println!("{} of {} is unused", debug.dataset(), disk.pool());
     export(&debug);
     Ok(())

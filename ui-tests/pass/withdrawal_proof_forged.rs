@@ -1,15 +1,12 @@
 //! Only the registry makes a `Withdrawn`.
 
-use std::io;
+use disk_lease::Withdrawn;
 
-use disk_lease::{Withdrawal, Withdrawn};
+fn destroy(_proof: &Withdrawn) {}
 
-fn destroy(_proof: Withdrawn) {}
-
-async fn delete(withdrawal: Withdrawal) -> io::Result<()> {
-    println!("waiting for {}", withdrawal.blockers());
-    destroy(withdrawal.withdrawn().await?);
-    Ok(())
+fn delete(lent: &Withdrawn) {
+    destroy(lent);
+    println!("{} is gone", lent.dataset());
 }
 
 fn main() {}

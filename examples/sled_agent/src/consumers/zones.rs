@@ -76,11 +76,11 @@ impl Zones {
                     this.zones.lock().unwrap().insert(zone.name, entry);
                     tokio::spawn(this.clone().supervise(claim, stop));
                 }
-                // A zone that cannot be claimed would not be counted, so it must
-                // be gone before recovery finishes.
+                // A zone that cannot be claimed in full would not be counted, so
+                // it must be gone before recovery finishes.
                 Err(error) => {
                     warn!(this.log, "halting {}: {error}", zone.name);
-                    datasets.os.zone_halt(&zone.name).await?;
+                    this.try_halt(&zone.name).await?;
                 }
             }
         }
@@ -260,7 +260,7 @@ impl Zones {
         let exists =
             async |claim: &Claim| os.zone_is_installed(claim.key()).await;
         self.consumer.reconcile_claims(exists).await?;
-        // A claim is skipped if another task had a handle to it at that moment.
+        // A claim is skipped while another task has a handle to it.
         match self.claim(name) {
             Some(_) => Err(Error::Unavailable("its claim is in use".into())),
             None => Ok(()),

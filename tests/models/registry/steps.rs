@@ -1,136 +1,26 @@
-//! The registry against its documented rules. Half of the cases have so few
-//! ids, pools and serial numbers that they are reused all the time.
+//! The random steps, which are made on both the registry and the model. Each
+//! gives `None` if it was refused or had nothing to work on.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use camino::Utf8Path;
 use disk_lease::{
-    Audit, Claim, Consumer, DatasetName, DiskId, DiskIdentity, DiskSpec,
-    DiskState, DiskStatus, ErrorKind, Generation, IntentError, Location,
-    PoolName, Recovery, Registry, RegistryConfig, Release, ReleaseError,
-    Relinquished,
+    Claim, DiskId, ErrorKind, Generation, IntentError, Location, ReleaseError,
 };
 use futures::FutureExt;
-use uuid::Uuid;
 
+use super::{NAMES, Proof, World, ZONE, check_bounds, disk_id, named, real};
+use crate::Case;
 use crate::handles::Handle;
-use crate::naive_registry::{Model, Spec, User};
+use crate::naive_registry::{Spec, User};
 use crate::underway::{Ending, Underway};
-use crate::{Case, cases};
 
-const NAMES: u8 = 4;
-const ZONE: DatasetName = DatasetName::ZONE;
 const ENDINGS: [Ending; 5] = {
     use Ending::*;
     [Succeeds, Succeeds, Succeeds, Fails, Panics]
 };
 
-fn disk_id(id: u8) -> DiskId {
-    DiskId(Uuid::from_u128(id.into()))
-}
-
-fn real(spec: Spec) -> DiskSpec {
-    let [vendor, model] = ["v", "m"].map(String::from);
-    let serial = spec.hardware.to_string();
-    let identity = DiskIdentity { vendor, model, serial };
-    match spec.is_m2 {
-        true => DiskSpec::m2(disk_id(spec.id).0, identity),
-        false => DiskSpec::u2(disk_id(spec.id), disk_id(spec.pool).0, identity),
-    }
-}
-
-/// A disk with this id and pool, on hardware that no other has.
-fn named(id: DiskId, pool: PoolName) -> Spec {
-    let (PoolName::External(uuid) | PoolName::Internal(uuid)) = pool else {
-        unreachable!("the model has no ramdisk")
-    };
-    let [id, number] = [id.0, uuid].map(|uuid| uuid.as_u128() as u8);
-    let is_m2 = matches!(pool, PoolName::Internal(_));
-    Spec { id, pool: number, hardware: u8::MAX - id, is_m2 }
-}
-
-#[track_caller]
-fn check_bounds(is: bool, may: bool, must: bool) {
-    assert!(may || !is, "it is so, and may not be");
-    assert!(is || !must, "it is not so, and must be");
-}
-
-enum Proof {
-    Held(Relinquished),
-    /// The owner's closure has it.
-    Exporting(Underway),
-}
-
-/// `handles` and `proofs` are in the order of the model's.
-struct World {
-    registry: Registry,
-    recovery: Option<Recovery>,
-    consumer: Consumer,
-    model: Model,
-    handles: Vec<Handle>,
-    proofs: Vec<Proof>,
-    /// The keys of the claims whose current request the consumer has heard.
-    heard: BTreeSet<String>,
-    releases: Vec<Release>,
-}
-
-#[test]
-fn the_registry_keeps_its_documented_rules() {
-    let dir = camino_tempfile::tempdir().unwrap();
-    for (kind, id) in (0..NAMES).flat_map(|id| [("ext", id), ("int", id)]) {
-        let dataset = format!("pool/{kind}/{}/{ZONE}", disk_id(id));
-        std::fs::create_dir_all(dir.path().join(dataset)).unwrap();
-    }
-    let (mut states, mut survivors) = (BTreeSet::new(), BTreeSet::new());
-    for mut case in cases(400) {
-        let mut world = World::new(dir.path(), case.one_in(2));
-        for _ in 0..120 {
-            world.step(&mut case);
-            world.check_disks();
-            world.check_proofs();
-            world.check_requests();
-            for disk in world.registry.inventory().disks {
-                states.insert(disk.state.to_string());
-                if matches!(
-                    disk.state,
-                    DiskState::Releasing { fenced: true, .. }
-                ) {
-                    let holders = serde_json::to_value(disk.holders).unwrap();
-                    let holders = holders.as_array().unwrap().iter();
-                    survivors.extend(holders.map(|h| h["kind"].to_string()));
-                }
-            }
-        }
-    }
-    assert_eq!(states.len(), 7, "too few states: {states:?}");
-    assert_eq!(survivors.len(), 3, "too few outlast a fence: {survivors:?}");
-}
-
-/// Steps, which give `None` if they were refused or had nothing to work on.
 impl World {
-    fn new(root: &Utf8Path, reuses_names: bool) -> Self {
-        let config = RegistryConfig {
-            root: root.to_owned(),
-            require_mounts: false,
-            audit: Audit::Off,
-            ..Default::default()
-        };
-        let log = slog::Logger::root(slog::Discard, slog::o!());
-        let (registry, recovery) = Registry::new(&log, config).unwrap();
-        Self {
-            consumer: registry.consumer("model"),
-            registry,
-            recovery: Some(recovery),
-            model: Model { reuses_names, ..Model::default() },
-            handles: Vec::new(),
-            proofs: Vec::new(),
-            heard: BTreeSet::new(),
-            releases: Vec::new(),
-        }
-    }
-
-    fn step(&mut self, case: &mut Case) -> Option<()> {
+    pub(super) fn step(&mut self, case: &mut Case) -> Option<()> {
         let spec = match case.index(&Vec::from_iter(&self.model.wanted)) {
             Some(n) if !case.one_in(4) => *self.model.wanted.iter().nth(n)?,
             _ => self.any_spec(case, true),
@@ -512,156 +402,5 @@ impl World {
             assert!(!(must_be_cut && user.leases));
         }
         Some(())
-    }
-}
-
-/// Checks, after every step.
-impl World {
-    fn managed(&self, id: u8) -> Option<Spec> {
-        let status = self.registry.disk_status(disk_id(id))?;
-        let adopted = self.model.adopted.iter().find(|spec| spec.id == id);
-        (status.state == DiskState::Managed)
-            .then(|| *adopted.expect("it is adopted"))
-    }
-
-    fn check_disks(&mut self) {
-        let managed =
-            Vec::from_iter((0..NAMES).filter_map(|id| self.managed(id)));
-        for &spec in &self.model.adopted {
-            let (may, must) = (
-                self.model.may_be_managed(spec),
-                self.model.must_be_managed(spec),
-            );
-            check_bounds(managed.contains(&spec), may, must);
-        }
-        for &spec in &managed {
-            assert_eq!(managed.iter().filter(|m| m.overlaps(spec)).count(), 1);
-            self.model.note_managed(spec);
-            // Real paths need it.
-            self.registry
-                .offer_dataset(disk_id(spec.id), ZONE)
-                .now_or_never()
-                .unwrap()
-                .unwrap();
-        }
-        for (handle, user) in self.handles.iter().zip(&self.model.users) {
-            let is_cut = handle.lease().is_some() && !user.leases;
-            let is_asked = handle.is_release_requested();
-            assert!(
-                is_asked.is_none_or(|is| is == (user.is_asked || is_cut)),
-                "{user:?}"
-            );
-        }
-
-        let inventory = self.registry.inventory();
-        assert_eq!(inventory.generation, self.model.generation.map(Generation));
-        inventory.disks.iter().for_each(|status| self.check_status(status));
-        let [relinquished, exported] =
-            [inventory.relinquished_through, inventory.exported_through]
-                .map(|through| through.map(|generation| generation.0));
-        assert!(exported <= relinquished);
-        assert!(relinquished <= self.model.relinquished_through());
-        if !self.model.reuses_names {
-            assert_eq!(relinquished, self.model.relinquished_through());
-            assert!(exported <= self.model.exported_through());
-            assert!(
-                exported == relinquished || !self.model.removals.is_empty()
-            );
-        }
-    }
-
-    /// The consumer has heard of just those claims that are asked to let go, and
-    /// hears of none again until something else happens.
-    fn check_requests(&mut self) {
-        let next = || self.consumer.next_request().now_or_never();
-        let new = std::iter::from_fn(next)
-            .take(1000)
-            .map(|(c, _)| c.key().to_owned());
-        let new = Vec::from_iter(new);
-        let users = self.handles.iter().zip(&self.model.users);
-        let asked = users.filter(|(_, user)| user.is_asked).filter_map(
-            |(handle, _)| match handle {
-                Handle::Claim(claim) => Some(claim.key().to_owned()),
-                Handle::Abandoned(key) | Handle::Setting(key) => {
-                    Some(key.clone())
-                }
-                _ => None,
-            },
-        );
-        let asked = BTreeSet::from_iter(asked);
-        assert!(
-            new.iter().all(|key| asked.contains(key))
-                && new.len() <= asked.len()
-        );
-        self.heard.extend(new);
-        self.heard.retain(|key| asked.contains(key));
-        assert_eq!(self.heard, asked);
-    }
-
-    fn check_status(&self, status: &DiskStatus) {
-        let (model, spec) = (&self.model, named(status.id, status.pool));
-        let is_let_go = matches!(
-            status.state,
-            DiskState::Relinquished { .. } | DiskState::Exported { .. }
-        );
-        if !status.wanted && model.generation.is_some() {
-            // Its pool may have gone on to another id.
-            let is_own = |user: &User| {
-                user.spec.id == spec.id && user.spec.shares_pool(spec)
-            };
-            let may = model.recovered && !model.live_users().any(is_own);
-            check_bounds(is_let_go, may, model.must_be_let_go(spec));
-        }
-        if matches!(
-            status.state,
-            DiskState::Pending | DiskState::Releasing { .. }
-        ) {
-            let reasons = status.holders.len() + status.waiting_for.len();
-            assert_ne!(reasons, 0, "{status} waits for nothing");
-        }
-        if !model.reuses_names {
-            let users = self.handles.iter().zip(&model.users);
-            let users = users.filter(|(handle, user)| {
-                user.spec.id == spec.id && handle.owners_call().is_none()
-            });
-            let count = users
-                .map(|(_, u)| usize::from(u.leases) + usize::from(u.holds));
-            assert_eq!(status.holders.len(), count.sum::<usize>(), "{status}");
-        }
-    }
-
-    /// No proof, held or freshly asked of any release however old, stands beside
-    /// a holder of its pool or a managed disk with its names.
-    fn check_proofs(&self) {
-        let asked =
-            self.releases.iter().map(|r| r.relinquished().now_or_never());
-        let fresh = Vec::from_iter(asked.flatten().flatten());
-        let disks = self.registry.inventory().disks;
-        let fresh =
-            fresh.iter().map(|proof| named(proof.disk_id(), proof.pool()));
-        for spec in self.model.proofs.iter().copied().chain(fresh) {
-            assert!(self.model.may_be_proved(spec), "{spec:?}");
-            for disk in &disks {
-                let is_same = disk.pool == real(spec).pool()
-                    || disk.id == disk_id(spec.id);
-                assert!(!is_same || disk.state != DiskState::Managed);
-            }
-        }
-        for disk in disks.iter().filter(|disk| !disk.wanted) {
-            if !self.model.reuses_names
-                && self.model.generation.is_some()
-                && self.model.must_be_let_go(named(disk.id, disk.pool))
-            {
-                let release = self.registry.release(disk.id).unwrap();
-                assert!(release.relinquished().now_or_never().unwrap().is_ok());
-            }
-        }
-    }
-}
-
-/// Ends the processes and threads, even after a failure.
-impl Drop for World {
-    fn drop(&mut self) {
-        self.handles.drain(..).for_each(Handle::end);
     }
 }
