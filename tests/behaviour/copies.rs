@@ -3,7 +3,8 @@
 use std::fs;
 use std::process::Command;
 
-use disk_lease::Lease;
+use disk_lease::{ErrorKind, Lease};
+use futures::future::try_join_all;
 use tokio::io::AsyncWriteExt;
 
 use crate::support::*;
@@ -121,5 +122,69 @@ async fn a_cancelled_copy_between_disks_logs_its_failure() -> TestResult {
     drop(stall);
     rig.registry().flush().await;
     assert_eq!(logged(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_fence_frees_a_disk_from_a_copy_that_waits_for_the_other()
+-> TestResult {
+    for is_source_hung in [false, true] {
+        let rig = Rig::new().await;
+        let (hung, healthy) = (rig.lease("test"), rig.lease_other());
+        let (from, to) = match is_source_hung {
+            true => (&hung, &healthy),
+            false => (&healthy, &hung),
+        };
+        path(from, "source").write(pattern(4 << 20)).await?;
+        let stall = rig.stall().await;
+        let mut copy = path(from, "source").copy(&path(to, "new"));
+        start(&mut copy);
+
+        // A copy that is still awaited outlasts a request, and not a fence.
+        let release = rig.sled.expunge(rig.other).await;
+        assert!(held_by(&release)[0].contains("copy"));
+        release.fence();
+        drop(proof(&release).await);
+        drop(stall);
+        assert_eq!(kind(soon(copy).await), ErrorKind::Fenced);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn copies_in_both_directions_do_not_starve_each_other() -> TestResult {
+    let rig = Rig::new().await;
+    let leases = [rig.lease("test"), rig.lease_other()];
+    let bytes = pattern(1 << 20);
+    let mut copies = Vec::new();
+    for (from, to) in [(&leases[0], &leases[1]), (&leases[1], &leases[0])] {
+        path(from, "source").write(&bytes).await?;
+        let copy =
+            |n: u32| path(from, "source").copy(&path(to, &n.to_string()));
+        copies.extend((0..40).map(copy));
+    }
+    assert_eq!(soon(try_join_all(copies)).await?, [1 << 20; 80]);
+    for lease in &leases {
+        assert!(path(lease, "39").read().await? == bytes);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_copy_is_whole_at_each_edge_of_a_piece() -> TestResult {
+    let rig = Rig::new().await;
+    let (lease, other) = (rig.lease("test"), rig.lease_other());
+    let edges = [1, 16 << 10, 192 << 10, 384 << 10, 960 << 10];
+    for len in edges.into_iter().flat_map(|edge| [edge - 1, edge, edge + 1]) {
+        let (source, bytes) = (path(&lease, "source"), pattern(len));
+        source.write(&bytes).await?;
+        for to in [path(&lease, "new"), path(&other, "new")] {
+            assert_eq!(source.copy(&to).await?, len as u64);
+            assert!(to.read().await? == bytes, "{len}");
+            to.write("stale").await?;
+            assert_eq!(source.blocking().copy(&to.blocking())?, len as u64);
+            assert!(to.read().await? == bytes, "{len}");
+        }
+    }
     Ok(())
 }

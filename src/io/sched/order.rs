@@ -29,20 +29,21 @@ pub(crate) enum Use {
 #[derive(Clone, Default)]
 pub(crate) struct Order {
     uses: Vec<(Location, Use)>,
-    pub(super) waits: Waits,
+    pub(super) waits: WaitsFor,
     /// The address of the job's open file, and that file's identity on the disk.
     /// The jobs of one open file run in order.
     pub(super) file: Option<(usize, FileId)>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Waits {
+pub(super) enum WaitsFor {
+    /// It waits for background work that it could observe or disturb.
     #[default]
-    ForConflicts,
-    /// Also for the writes and closes in every other dataset.
-    ForAllFiles,
-    /// For every earlier job, awaited or not.
-    ForEverything,
+    Conflicts,
+    /// It also waits for the writes and closes in every other dataset.
+    AllFiles,
+    /// It waits for every earlier job, awaited or not.
+    Everything,
 }
 
 impl Order {
@@ -53,12 +54,12 @@ impl Order {
     /// For giving `paths` to other code, which could tell if any file on the
     /// disk were unwritten or still open.
     pub(crate) fn hands_over(paths: &[Location]) -> Self {
-        let order = Self { waits: Waits::ForAllFiles, ..Self::default() };
+        let order = Self { waits: WaitsFor::AllFiles, ..Self::default() };
         paths.iter().fold(order, |order, path| order.and(path, Use::Reads))
     }
 
     pub(in crate::io) fn after_everything() -> Self {
-        Self { waits: Waits::ForEverything, ..Self::default() }
+        Self { waits: WaitsFor::Everything, ..Self::default() }
     }
 
     pub(crate) fn and(mut self, location: &Location, how: Use) -> Self {
@@ -75,7 +76,7 @@ impl Order {
         let id = |order: &Self| order.file.map(|(_, id)| id);
         let is_same_file = id(self) == id(earlier);
         earlier.uses.iter().any(|earlier| match (earlier.1, self.waits) {
-            (Use::ChangesFile | Use::Closes, Waits::ForAllFiles) => true,
+            (Use::ChangesFile | Use::Closes, WaitsFor::AllFiles) => true,
             _ => self.uses.iter().any(|u| conflicts(earlier, u, is_same_file)),
         })
     }

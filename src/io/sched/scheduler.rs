@@ -9,7 +9,7 @@ use std::sync::Arc;
 use slog::Logger;
 use tokio::sync::Notify;
 
-use super::order::{Order, Waits};
+use super::order::{Order, WaitsFor};
 use crate::sync::{Mutex, mpsc};
 use crate::threads::{ClockHold, Pool, Task, delaying_exit, run_contained};
 
@@ -165,7 +165,7 @@ impl Jobs {
                 self.on_files.range((file, 0)..(file, arrival)).next_back()
         {
             Some(previous)
-        } else if order.waits == Waits::ForEverything {
+        } else if order.waits == WaitsFor::Everything {
             self.unfinished.range(..arrival).next_back().map(|job| *job.0)
         } else {
             let earlier = self.background.range(..arrival).map(|job| *job.1);
