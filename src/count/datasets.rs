@@ -12,15 +12,16 @@ pub(crate) type Request = Arc<ReleaseRequest>;
 
 #[derive(Default)]
 pub(super) struct Datasets {
-    /// A withdrawal hides these, and does not remove them.
+    /// A dataset stays in this set while a destroy has it withdrawn, so that it
+    /// is offered again if the destroy fails.
     offered: BTreeSet<DatasetName>,
-    withdrawn: BTreeMap<String, Withdrawn>,
+    withdrawn: BTreeMap<String, WithdrawnDataset>,
     /// The withdrawals that have lost their last user since the registry last
     /// looked. This spares it from checking every withdrawal at each change.
     pub(super) newly_drained: Vec<DatasetName>,
 }
 
-struct Withdrawn {
+struct WithdrawnDataset {
     name: DatasetName,
     /// The number of holds, files and operations that still use the dataset.
     users: usize,
@@ -84,7 +85,7 @@ impl Datasets {
     fn delayed_by<'a, 'c>(
         &'a self,
         cover: &'c Cover,
-    ) -> impl Iterator<Item = &'a Withdrawn> + use<'a, 'c> {
+    ) -> impl Iterator<Item = &'a WithdrawnDataset> + use<'a, 'c> {
         let enclosing =
             cover.dataset.lineage().filter_map(|n| self.withdrawn.get(n));
         let nested = cover
@@ -121,7 +122,8 @@ impl Datasets {
     }
 
     pub(super) fn withdraw(&mut self, name: &DatasetName, users: usize) {
-        let withdrawn = Withdrawn { name: name.clone(), users, request: None };
+        let withdrawn =
+            WithdrawnDataset { name: name.clone(), users, request: None };
         self.withdrawn.insert(name.to_string(), withdrawn);
     }
 
@@ -157,11 +159,14 @@ impl Datasets {
     /// Returns the fewest users left on any withdrawal that `cover` delayed.
     pub(super) fn remove_user(&mut self, cover: &Cover) -> Option<usize> {
         let (mut fewest, mut drained) = (None, Vec::new());
-        self.for_each_delayed(cover, |Withdrawn { name, users, .. }| {
-            *users -= 1;
-            fewest = Some(fewest.unwrap_or(usize::MAX).min(*users));
-            drained.extend((*users == 0).then(|| name.clone()));
-        });
+        self.for_each_delayed(
+            cover,
+            |WithdrawnDataset { name, users, .. }| {
+                *users -= 1;
+                fewest = Some(fewest.unwrap_or(usize::MAX).min(*users));
+                drained.extend((*users == 0).then(|| name.clone()));
+            },
+        );
         self.newly_drained.extend(drained);
         fewest
     }
@@ -170,7 +175,7 @@ impl Datasets {
     fn for_each_delayed(
         &mut self,
         cover: &Cover,
-        mut visit: impl FnMut(&mut Withdrawn),
+        mut visit: impl FnMut(&mut WithdrawnDataset),
     ) {
         for name in cover.dataset.lineage() {
             self.withdrawn.get_mut(name).map(&mut visit);

@@ -73,7 +73,8 @@ impl Gate {
     /// must first be rid of its old leases.
     pub(crate) fn try_open(&self) -> bool {
         let mut count = self.lock();
-        // Recovery's claims may lend leases on a disk that is pending.
+        // A disk that was never open has no old leases. Any that it has were lent
+        // by recovery's claims.
         let opens = count.phase == Phase::Pending || count.leases == 0;
         if opens {
             count.phase = Phase::Open;
@@ -97,7 +98,8 @@ impl Gate {
     pub(crate) fn withdraw(&self, name: &DatasetName) {
         let mut count = self.lock();
         let held = count.holders.iter().flat_map(|(_, h)| h.covers());
-        let work = count.guards.iter().filter(|(_, t)| t.is_within(Some(name)));
+        let work =
+            count.guards.iter().filter(|(_, work)| work.is_within(Some(name)));
         let users = held.filter(|c| c.delays(name)).count() + work.count();
         count.datasets.withdraw(name, users);
     }
@@ -266,6 +268,7 @@ impl Gate {
 }
 
 impl Count {
+    /// The holder, unless it has let go or been fenced.
     pub(super) fn held(&mut self, id: HolderId) -> Option<&mut HolderRecord> {
         let holder = self.holders.get_mut(id.slot)?;
         (holder.serial == id.serial && holder.held).then_some(holder)
@@ -320,6 +323,7 @@ impl Count {
         progress.max(draining.then(|| Progress::with(self.leases)))
     }
 
+    /// Uncounts a user of the withdrawals that `cover` delays.
     pub(super) fn leave_dataset(&mut self, cover: &Cover) -> Option<Progress> {
         self.datasets.remove_user(cover).map(Progress::with)
     }

@@ -8,7 +8,8 @@ use std::time::Instant;
 use super::datasets::Cover;
 use crate::names::{DatasetName, Location};
 
-/// Slots are reused, so a stale handle is told apart by its serial.
+/// Finds a holder's record. A fence can free its slot for another holder, so the
+/// serial number is checked too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct HolderId {
     pub(super) slot: usize,
@@ -65,7 +66,7 @@ pub(super) struct HolderRecord {
     pub(super) serial: u64,
     pub(super) origin: Origin,
     pub(super) purpose: Option<Arc<str>>,
-    /// Boxed, and absent for a lease, to keep the common record small.
+    /// A lease has none. It is boxed to keep that common record small.
     pub(super) external: Option<Box<External>>,
     /// False once the holder has let go or been fenced. The record stays for as
     /// long as it has operations or open files.
@@ -87,6 +88,7 @@ pub(super) enum Activity {
     OpenFile(Weak<dyn Revoke>),
 }
 
+/// One operation in flight, or one open file.
 pub(super) struct WorkRecord {
     pub(super) holder: usize,
     pub(super) location: Location,

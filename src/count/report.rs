@@ -176,7 +176,7 @@ impl Gate {
 
         let mut work = HashMap::<_, (Vec<_>, Vec<_>)>::new();
         let guards = count.guards.iter().map(|(_, guard)| guard);
-        for guard in guards.filter(|t| t.is_within(dataset)) {
+        for guard in guards.filter(|guard| guard.is_within(dataset)) {
             let (files, operations) = work.entry(guard.holder).or_default();
             let location = guard.location.clone();
             match guard.activity {

@@ -35,7 +35,7 @@ pub(crate) struct Mounts {
 
 enum Source {
     Kernel(Arc<Reader>),
-    /// No table: a dataset is the directory at its usual place.
+    /// There is no table, and a dataset is the directory at its usual place.
     Directories,
     #[cfg(feature = "testing")]
     Simulated(Arc<simulated::SimulatedTable>),

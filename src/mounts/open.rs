@@ -195,7 +195,8 @@ impl Mounts {
         if let Source::Kernel(reader) = &self.source
             && reader.remember(mount)
         {
-            // A read that is under way may still list the number's last user.
+            // A read that is under way may list an earlier filesystem with this
+            // device number, and overwrite the record. A new read corrects that.
             self.refresh();
         }
     }

@@ -174,7 +174,8 @@ impl Consumer {
 
     fn claim_from(&self, handle: ClaimHandle) -> Claim {
         // The pool's holders are counted under one adoption, until they all end.
-        let disk = self.shared.read().neighbour(handle.root().location.pool());
+        let disk =
+            self.shared.read().counted_disk(handle.root().location.pool());
         Claim { disk: disk.expect("the claim holds it"), handle }
     }
 }

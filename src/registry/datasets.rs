@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use super::offers::Reason;
-use super::proof::Handle;
+use super::proof::DrainHandle;
 use super::{FactError, Registry, ReleaseError, Withdrawal, Withdrawn};
 use crate::names::{DatasetName, DiskId};
 use crate::tasks::{GivesSendFuture, detach, guarding};
 
 /// Counts a call of `destroy_dataset`, and reports its outcome when dropped.
 struct DestroyGuard {
-    handle: Handle,
+    handle: DrainHandle,
     destroyed: bool,
 }
 
@@ -59,8 +59,9 @@ impl Registry {
         async move {
             let (offers, is_new) =
                 shared.read().check_offers(&disks, &names)?;
-            // A dataset that was offered before it was mounted is still news to
-            // the audit, so that repeat waits too. It cannot fail, though.
+            // The audit has not seen a dataset that was offered before it was
+            // mounted, so repeating that offer waits for the table too. The offer
+            // already stands, so an error is ignored.
             let is_listed =
                 offers.iter().all(|(_, root)| shared.mounts.lists(root));
             let table = shared.mounts.read_table();
@@ -93,7 +94,7 @@ impl Registry {
         self.0.update(|state| {
             let adoption = state.latest_adoption(disk)?;
             let target = state.withdraw(adoption, dataset, Reason::Withdraw);
-            Ok(Withdrawal(Handle::new(&self.0, target)))
+            Ok(Withdrawal(DrainHandle::new(&self.0, target)))
         })
     }
 
@@ -104,7 +105,7 @@ impl Registry {
     /// new work there, asks those who have files or operations there to let go,
     /// and waits up to `timeout` for them. With a `timeout` of zero it asks
     /// nobody, and fails with [`ReleaseError::Busy`] if there are any. The audit's
-    /// scan is given the time that it needs beyond that.
+    /// scan is given the time that it needs beyond the timeout.
     ///
     /// Once `destroy` has started it runs to its end as a tokio task, so
     /// cancelling stops only the waiting. Until that end the dataset takes no
@@ -150,7 +151,7 @@ impl Registry {
         async move {
             let target =
                 shared.update(|s| s.begin_destroy(disk, dataset, reason))?;
-            let handle = Handle::new(&shared, target);
+            let handle = DrainHandle::new(&shared, target);
             let guard =
                 DestroyGuard { handle: handle.clone(), destroyed: false };
             let audit = match handle.proof_if_free_within(timeout).await {
@@ -180,13 +181,13 @@ impl Registry {
         let state = self.0.read();
         let adoption = &state.adoptions[&state.latest_adoption(disk).ok()?];
         let drain = adoption.drains.get(&Some(dataset.clone()))?;
-        Some(Withdrawal(Handle::new(&self.0, drain.target.clone())))
+        Some(Withdrawal(DrainHandle::new(&self.0, drain.target.clone())))
     }
 }
 
 impl Drop for DestroyGuard {
     fn drop(&mut self) {
-        let Handle { shared, target } = &self.handle;
+        let DrainHandle { shared, target } = &self.handle;
         shared.update(|state| state.end_destroy(target, self.destroyed));
     }
 }

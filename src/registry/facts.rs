@@ -45,14 +45,14 @@ impl State {
             return Err(FactError::Importing(old.spec().id()));
         }
         let number = self.adoption_for(spec);
-        self.adoption(number).is_importing = true;
+        self.adoption_mut(number).is_importing = true;
         self.apply(number, Event::ImportBegan);
         Ok(number)
     }
 
     pub(super) fn end_import(&mut self, number: u64, outcome: Event) {
         let was_imported = matches!(outcome, Event::Adopted);
-        let adoption = self.adoption(number);
+        let adoption = self.adoption_mut(number);
         adoption.is_importing = false;
         let spec = adoption.spec().clone();
         self.apply_and_log_failure(number, outcome);
@@ -143,7 +143,7 @@ impl State {
         let old = &self.adoptions[&old];
         let copy = (old.lifecycle.clone(), old.last_wanted);
         let number = self.add_adoption(old.spec().clone());
-        let new = self.adoption(number);
+        let new = self.adoption_mut(number);
         (new.lifecycle, new.last_wanted) = copy;
         self.apply(number, Event::FoundInUse);
         number

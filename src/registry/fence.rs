@@ -79,7 +79,7 @@ impl State {
 
     /// Logs a disk that has become stuck, or has ceased to be.
     pub(super) fn log_if_stuck(&mut self, number: u64) {
-        let adoption = self.adoption(number);
+        let adoption = self.adoption_mut(number);
         let is_stuck = adoption.is_stuck();
         if std::mem::replace(&mut adoption.was_stuck, is_stuck) != is_stuck {
             let log = adoption.disk.log.clone();

@@ -177,6 +177,7 @@ impl Lifecycle {
 }
 
 impl Departure {
+    /// Records what the owner now says of the pool. Only a change needs a new scan.
     fn with_pool(
         self,
         pool: Presence,

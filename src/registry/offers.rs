@@ -79,14 +79,14 @@ impl State {
     }
 
     fn offer(&mut self, number: u64, name: &DatasetName) {
-        let disk = self.adoption(number).disk.clone();
+        let disk = self.adoption_mut(number).disk.clone();
         if disk.gate.offers(name) {
             return;
         }
         self.remove_withdrawal(number, name);
         disk.gate.offer(name.clone());
         // Something is newly mounted, which the scans so far may have missed.
-        let adoption = self.adoption(number);
+        let adoption = self.adoption_mut(number);
         let mut affected = adoption.withdrawals_within(name);
         affected.extend(adoption.release().map(|drain| drain.target.clone()));
         for target in affected {
@@ -108,7 +108,7 @@ impl State {
         let adoption = &self.adoptions[&number];
         // Whoever holds the pool is counted under its earliest adoption.
         let disk =
-            self.neighbour(adoption.spec().pool()).expect("it is adopted");
+            self.counted_disk(adoption.spec().pool()).expect("it is adopted");
         let blockers = || Blockers {
             holders: disk.gate.holders(Some(&name)),
             waiting_for: Vec::new(),
@@ -130,7 +130,7 @@ impl State {
         name: DatasetName,
         reason: Reason,
     ) -> Target {
-        let (key, adoption) = (Some(name.clone()), self.adoption(number));
+        let (key, adoption) = (Some(name.clone()), self.adoption_mut(number));
         let (gate, disk) = (adoption.disk.gate.clone(), adoption.spec().id());
         if !adoption.drains.contains_key(&key) {
             gate.withdraw(&name);
@@ -139,7 +139,7 @@ impl State {
             self.effects.push(Effect::Info(log, "dataset is draining"));
         }
 
-        let drains = &mut self.adoption(number).drains;
+        let drains = &mut self.adoption_mut(number).drains;
         // A destroy changes the pool's mounts under any scan of the whole disk.
         if reason != Reason::Withdraw
             && let Some(release) = drains.get_mut(&None)
@@ -176,7 +176,7 @@ impl State {
         let Some(drain) = self.drain_mut(target) else { return };
         drain.destroyers -= 1;
         if destroyed && let Some(name) = &target.dataset {
-            let adoption = self.adoption(target.adoption);
+            let adoption = self.adoption_mut(target.adoption);
             adoption.disk.gate.forget_offers(name);
             for nested in adoption.withdrawals_within(name) {
                 self.drain_mut(&nested).expect("it is there").is_explicit =
@@ -200,7 +200,7 @@ impl State {
     }
 
     fn remove_withdrawal(&mut self, number: u64, name: &DatasetName) {
-        let adoption = self.adoption(number);
+        let adoption = self.adoption_mut(number);
         if let Some(drain) = adoption.drains.remove(&Some(name.clone())) {
             adoption.disk.gate.forget_withdrawal(name);
             self.effects.push(Effect::Wake(drain.target.changed));

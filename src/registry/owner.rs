@@ -9,7 +9,7 @@ use super::drain::Target;
 use super::intent::Intent;
 use super::lifecycle::Event;
 use super::log::library_log;
-use super::proof::Handle;
+use super::proof::DrainHandle;
 use super::shared::Shared;
 use super::state::State;
 use super::{
@@ -247,7 +247,7 @@ impl Registry {
     fn release_of(&self, state: &State, target: Target) -> Release {
         let departure = state.adoptions[&target.adoption].lifecycle.departure();
         let cause = departure.expect("it has a release").cause;
-        Release { handle: Handle::new(&self.0, target), cause }
+        Release { handle: DrainHandle::new(&self.0, target), cause }
     }
 }
 

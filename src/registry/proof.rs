@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::drain::Target;
-use super::scans::{NoProof, Standard};
+use super::scans::{AuditNeeded, NoProof};
 use super::shared::Shared;
 use super::{Blockers, ReleaseError};
 use crate::audit::AuditReport;
@@ -21,7 +21,7 @@ const SCAN_GRACE: Duration = Duration::from_secs(1);
 
 /// What `Release` and `Withdrawal` share.
 #[derive(Clone)]
-pub(super) struct Handle {
+pub(super) struct DrainHandle {
     pub(super) shared: Arc<Shared>,
     pub(super) target: Target,
 }
@@ -33,7 +33,7 @@ enum IfBlocked {
     GiveUp,
 }
 
-impl Handle {
+impl DrainHandle {
     pub(super) fn new(shared: &Arc<Shared>, target: Target) -> Self {
         Self { shared: shared.clone(), target }
     }
@@ -47,7 +47,7 @@ impl Handle {
     }
 
     pub(super) async fn proof(&self) -> Result<AuditReport, ReleaseError> {
-        self.wait(Standard::Passed, IfBlocked::Wait, &mut None).await
+        self.wait(AuditNeeded::Passed, IfBlocked::Wait, &mut None).await
     }
 
     pub(super) async fn proof_within(
@@ -68,16 +68,17 @@ impl Handle {
         &self,
         limit: Duration,
     ) -> Result<AuditReport, ReleaseError> {
-        let (standard, scan) = (Standard::Passed, &mut None);
-        match timeout(limit, self.wait(standard, IfBlocked::Wait, scan)).await {
+        let (needed, scan) = (AuditNeeded::Passed, &mut None);
+        match timeout(limit, self.wait(needed, IfBlocked::Wait, scan)).await {
             Ok(outcome) => outcome,
-            Err(_) => self.wait(standard, IfBlocked::GiveUp, scan).await,
+            Err(_) => self.wait(needed, IfBlocked::GiveUp, scan).await,
         }
     }
 
     /// Stands in for a proof when the audit names nobody, but cannot finish.
     pub(super) async fn unaudited(&self) -> Result<AuditReport, ReleaseError> {
-        self.wait(Standard::NoHolderNamed, IfBlocked::GiveUp, &mut None).await
+        self.wait(AuditNeeded::NoHolderNamed, IfBlocked::GiveUp, &mut None)
+            .await
     }
 
     pub(super) async fn read_mounts(&self) -> Result<(), ReleaseError> {
@@ -89,7 +90,7 @@ impl Handle {
     /// is resumed after a timeout still accepts it.
     async fn wait(
         &self,
-        standard: Standard,
+        needed: AuditNeeded,
         if_blocked: IfBlocked,
         first_scan: &mut Option<u64>,
     ) -> Result<AuditReport, ReleaseError> {
@@ -107,7 +108,7 @@ impl Handle {
             let drain_changed = target.changed.notified();
             let disks_changed = shared.disks_changed.notified();
             let outcome = shared.update_quietly(|state| {
-                match state.try_prove(target, standard, first_scan) {
+                match state.try_prove(target, needed, first_scan) {
                     Err(NoProof::Blocked)
                         if if_blocked == IfBlocked::GiveUp =>
                     {

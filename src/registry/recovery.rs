@@ -90,7 +90,7 @@ impl Recovery {
         absolute: impl AsRef<Utf8Path>,
     ) -> Result<Location> {
         let place = self.0.mounts.locate(absolute.as_ref()).await?;
-        let disk = self.0.read().neighbour(place.pool);
+        let disk = self.0.read().counted_disk(place.pool);
         let disk = disk.ok_or_else(|| place.unmanaged())?;
         place.location_if_mounted(disk.spec.id(), &disk.gate)
     }
@@ -103,7 +103,7 @@ impl Recovery {
     pub fn locate_dataset(&self, zfs_name: &str) -> Result<Location> {
         Location::from_zfs_name(zfs_name, |pool| {
             let state = self.0.read();
-            let adopted = state.neighbour(pool).map(|disk| disk.spec.id());
+            let adopted = state.counted_disk(pool).map(|disk| disk.spec.id());
             adopted.or_else(|| state.spec(pool.into()).map(DiskSpec::id))
         })
     }
@@ -125,7 +125,7 @@ impl Recovery {
         self.0.update(|state| {
             if let Some(spec) = state.spec(location.disk().into())
                 && location.is_on(spec)
-                && state.neighbour(spec.pool()).is_none()
+                && state.counted_disk(spec.pool()).is_none()
                 && state.refuse_conflict(spec).is_ok()
             {
                 state.add_adoption(spec.clone());

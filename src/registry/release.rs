@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::proof::Handle;
+use super::proof::DrainHandle;
 use super::{Blockers, FactError, ReleaseError};
 use crate::audit::AuditReport;
 use crate::names::{DiskId, PoolName, ReleaseCause};
@@ -33,7 +33,7 @@ use crate::tasks::{GivesSendFuture, detach, guarding};
 /// ```
 #[derive(Clone)]
 pub struct Release {
-    pub(super) handle: Handle,
+    pub(super) handle: DrainHandle,
     pub(super) cause: ReleaseCause,
 }
 
@@ -223,7 +223,7 @@ async fn spend<E: Send + 'static>(
     let handle = proof.release.handle.clone();
     let exporting = handle.shared.export_lock(proof.pool()).lock_owned().await;
     let task = detach(async move {
-        let Handle { shared, target } = &handle;
+        let DrainHandle { shared, target } = &handle;
         let is_needed = !shared.read().is_exported(target);
         let export = async { if is_needed { export.await } else { Ok(()) } };
         let (_kept, result) = guarding((proof, exporting), export).await;
@@ -246,7 +246,7 @@ async fn spend<E: Send + 'static>(
 
 impl Drop for Relinquished {
     fn drop(&mut self) {
-        let Handle { shared, target } = &self.release.handle;
+        let DrainHandle { shared, target } = &self.release.handle;
         shared.update_quietly(|state| {
             state.drain_mut(target).expect("a proof keeps its drain").proofs -=
                 1;

@@ -15,7 +15,7 @@ const FASTEST_SLOW_LOG: Duration = Duration::from_millis(1);
 
 /// What a wait needs of the audit.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Standard {
+pub(super) enum AuditNeeded {
     Passed,
     /// The scan may have failed to finish, but it named no holder.
     NoHolderNamed,
@@ -63,7 +63,7 @@ impl State {
     pub(super) fn try_prove(
         &mut self,
         target: &Target,
-        standard: Standard,
+        needed: AuditNeeded,
         first_scan: &mut Option<u64>,
     ) -> Result<AuditReport, NoProof> {
         let Some(drain) = self.drain(target) else {
@@ -83,9 +83,9 @@ impl State {
         } else {
             let findings =
                 self.findings_since(target, first).ok_or(NoProof::Scanning)?;
-            let is_enough = match standard {
-                Standard::Passed => findings.is_pass(),
-                Standard::NoHolderNamed => findings.holders.is_empty(),
+            let is_enough = match needed {
+                AuditNeeded::Passed => findings.is_pass(),
+                AuditNeeded::NoHolderNamed => findings.holders.is_empty(),
             };
             if !is_enough {
                 return Err(NoProof::Blocked);
@@ -187,9 +187,11 @@ impl State {
             && target.dataset.is_none()
             && !findings.holders.is_empty()
         {
-            // Something has started to use the pool without a lease.
+            // Something has started to use the pool without a lease. The new
+            // release starts with these findings, so that inventory names it.
             let number = self.release_again(target.adoption);
-            if let Some(drain) = self.adoption(number).drains.get_mut(&None) {
+            if let Some(drain) = self.adoption_mut(number).drains.get_mut(&None)
+            {
                 drain.begin_scan();
                 let target = drain.target.clone();
                 self.record_scan(&target, findings.clone());

@@ -8,7 +8,7 @@ use super::drain::Target;
 use super::intent::Intent;
 use super::lifecycle::Event;
 use super::offers::Reason;
-use super::scans::Standard;
+use super::scans::AuditNeeded;
 use super::state::{Effect, State};
 use crate::audit::{Findings, Unanswered};
 use crate::count::{Gate, Holder};
@@ -174,7 +174,7 @@ fn a_destroy_makes_one_scan() {
         state.begin_destroy(ID, DatasetName::ZONE, Reason::Destroy).unwrap();
     let mut first_scan = None;
     let mut prove = |state: &mut State| {
-        state.try_prove(&destroy, Standard::Passed, &mut first_scan).is_ok()
+        state.try_prove(&destroy, AuditNeeded::Passed, &mut first_scan).is_ok()
     };
     assert!(!prove(&mut state));
     state.end_scan(&destroy, Findings::default());
@@ -222,11 +222,11 @@ fn only_a_holder_or_a_new_adoption_undoes_a_relinquished_disks_scan() {
     want(&mut state, 2, &[]);
     let scan = started_scan(&mut state).unwrap();
     state.end_scan(&scan, Findings::default());
-    assert!(state.try_prove(&scan, Standard::Passed, &mut None).is_err());
+    assert!(state.try_prove(&scan, AuditNeeded::Passed, &mut None).is_err());
     state.end_scan(&scan, failure("it failed"));
     assert_eq!(state.adoptions.len(), 1, "a failed scan names no holder");
 
-    assert!(state.try_prove(&scan, Standard::Passed, &mut None).is_err());
+    assert!(state.try_prove(&scan, AuditNeeded::Passed, &mut None).is_err());
     state.end_scan(&scan, Findings::default());
     let [vendor, model, serial] = ["v", "m", "other"].map(String::from);
     let other = Uuid::from_u128(2);
@@ -296,7 +296,7 @@ fn a_withdrawals_failed_scan_does_not_release_its_disk_again() {
     assert!(!state.drain(&withdrawal).unwrap().has_passed());
 
     // The control: the same findings for the whole disk do release it again.
-    assert!(state.try_prove(&release, Standard::Passed, &mut None).is_err());
+    assert!(state.try_prove(&release, AuditNeeded::Passed, &mut None).is_err());
     state.end_scan(&release, found);
     assert_eq!(state.adoptions.len(), 2);
 }

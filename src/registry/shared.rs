@@ -31,7 +31,7 @@ pub(super) struct Shared {
     state: RwLock<State>,
     pub(super) mounts: Arc<Mounts>,
     auditor: Auditor,
-    /// Marked as changed whenever inventory has news.
+    /// Wakes watchers and `next_request` whenever inventory may have changed.
     pub(super) changed: watch::Sender<()>,
     /// Wakes every wait for a proof. See [`Effect::WakeAll`].
     pub(super) disks_changed: Notify,
@@ -110,7 +110,7 @@ impl Shared {
         result
     }
 
-    /// Like `update`, but inventory has news only if something is logged. A
+    /// Like `update`, but watchers are woken only if something is logged. A
     /// watcher that asks for a proof on each change would otherwise spin.
     pub(super) fn update_quietly<T>(
         self: &Arc<Self>,
@@ -187,7 +187,7 @@ fn disk_maker(
             });
         let registry = shared.clone();
         let neighbours =
-            Box::new(move |pool| registry.upgrade()?.read().neighbour(pool));
+            Box::new(move |pool| registry.upgrade()?.read().counted_disk(pool));
         Disk::new(spec, gate, &log, mounts.clone(), claims.clone(), neighbours)
     })
 }

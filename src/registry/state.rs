@@ -39,6 +39,7 @@ pub(super) struct State {
     /// The most that `exported_through` may be, given the adoptions that were
     /// dropped from the history before they were exported.
     pub(super) export_limit: Option<Generation>,
+    /// Whether the timer that logs slow releases is running.
     pub(super) is_timing_drains: bool,
     /// Whether the change under way could matter to every drain. Most concern
     /// one dataset, and then `settle` need not visit the others.
@@ -94,9 +95,9 @@ impl State {
         others.filter(|o| !o.is_over() && o.spec().overlaps(adoption.spec()))
     }
 
-    /// The adoption that a pool's holders are counted under. An exported pool
-    /// has none.
-    pub(super) fn neighbour(&self, pool: PoolName) -> Option<Arc<Disk>> {
+    /// The disk of the adoption that a pool's holders are counted under. An
+    /// exported pool has none.
+    pub(super) fn counted_disk(&self, pool: PoolName) -> Option<Arc<Disk>> {
         let has_pool = |adoption: &&Adoption| adoption.spec().pool() == pool;
         let first = self.unfinished().find(has_pool);
         let adoption =
@@ -150,16 +151,17 @@ impl State {
         }
     }
 
-    pub(super) fn adoption(&mut self, number: u64) -> &mut Adoption {
+    pub(super) fn adoption_mut(&mut self, number: u64) -> &mut Adoption {
         self.adoptions.get_mut(&number).expect("it was just found, or is held")
     }
 
     pub(super) fn drain_mut(&mut self, target: &Target) -> Option<&mut Drain> {
         self.drain(target)?;
-        self.adoption(target.adoption).drains.get_mut(&target.dataset)
+        self.adoption_mut(target.adoption).drains.get_mut(&target.dataset)
     }
 
     pub(super) fn add_adoption(&mut self, spec: DiskSpec) -> u64 {
+        // The pool may be used again, so an old release needs a new scan.
         let earlier = self.adoptions.values_mut();
         for old in earlier.filter(|a| a.is_over() && a.spec().overlaps(&spec)) {
             old.drains.values_mut().for_each(Drain::reaudit);
@@ -183,7 +185,7 @@ impl State {
         adoption: u64,
         dataset: Option<DatasetName>,
     ) -> Target {
-        let Adoption { disk, drains, .. } = self.adoption(adoption);
+        let Adoption { disk, drains, .. } = self.adoption_mut(adoption);
         let (disk, pool) = (disk.spec.id(), disk.spec.pool());
         let changed = Arc::default();
         let target = Target { adoption, disk, pool, dataset, changed };
@@ -196,7 +198,7 @@ impl State {
     /// so that gates see changes in the order in which they were decided.
     pub(super) fn apply(&mut self, number: u64, event: Event) {
         self.affects_every_drain = true;
-        let adoption = self.adoption(number);
+        let adoption = self.adoption_mut(number);
         let (disk, old) = (adoption.disk.clone(), adoption.lifecycle.clone());
         let step;
         (adoption.lifecycle, step) = old.after(event, SystemTime::now());
@@ -267,8 +269,10 @@ impl State {
             && adoption.disk.gate.try_open()
     }
 
+    /// Makes a disk managed. The releases of the adoptions that it overlaps end,
+    /// and those with its id leave the history.
     fn open(&mut self, number: u64, disk: Arc<Disk>) {
-        self.adoption(number).drains.remove(&None);
+        self.adoption_mut(number).drains.remove(&None);
         self.adoptions.retain(|_, old| {
             if old.is_over() && old.spec().overlaps(&disk.spec) {
                 old.drains.clear();
@@ -280,6 +284,7 @@ impl State {
         self.managed.insert(disk.spec.id(), (disk, opening));
     }
 
+    /// Logs that an adoption is over, and makes room for it in the history.
     fn retire(&mut self, number: u64, disk: Arc<Disk>) {
         let adoption = &self.adoptions[&number];
         let note = match (&adoption.lifecycle, adoption.release()) {

@@ -57,7 +57,7 @@ impl State {
         let mut left = Vec::new();
         let numbers = self.adoptions.values().filter(kept).map(|a| a.number);
         for number in Vec::from_iter(numbers) {
-            let adoption = self.adoption(number);
+            let adoption = self.adoption_mut(number);
             if new.wanting(adoption.spec()).is_some() {
                 adoption.last_wanted = Some(generation);
                 continue;

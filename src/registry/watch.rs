@@ -24,8 +24,8 @@ use crate::names::{DatasetName, DiskId};
 pub struct DiskWatch {
     changes: InventoryWatch,
     dataset: DatasetName,
-    /// With a number for each opening, so that a disk that left and came back is a
-    /// change.
+    /// Each disk has a number that changes whenever it is managed anew, so that a
+    /// disk that left and came back counts as a change.
     seen: Vec<(DiskId, u64)>,
 }
 

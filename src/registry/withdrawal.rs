@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::proof::Handle;
+use super::proof::DrainHandle;
 use super::{Blockers, ReleaseError};
 use crate::audit::AuditReport;
 use crate::names::{DatasetName, DiskId, Location};
@@ -23,7 +23,7 @@ use crate::names::{DatasetName, DiskId, Location};
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Withdrawal(pub(super) Handle);
+pub struct Withdrawal(pub(super) DrainHandle);
 
 /// Proof that a dataset was let go, for the code that destroys it to demand.
 ///
@@ -38,7 +38,7 @@ pub struct Withdrawal(pub(super) Handle);
 /// }
 /// ```
 pub struct Withdrawn {
-    pub(super) handle: Handle,
+    pub(super) handle: DrainHandle,
     pub(super) audit: AuditReport,
 }
 
@@ -104,7 +104,7 @@ impl Withdrawn {
     }
 }
 
-fn dataset_of(handle: &Handle) -> &DatasetName {
+fn dataset_of(handle: &DrainHandle) -> &DatasetName {
     handle.target.dataset.as_ref().expect("a withdrawal is of a dataset")
 }
 

@@ -79,9 +79,9 @@ impl World {
             new.iter().all(|key| asked.contains(key))
                 && new.len() <= asked.len()
         );
-        self.heard.extend(new);
-        self.heard.retain(|key| asked.contains(key));
-        assert_eq!(self.heard, asked);
+        self.delivered.extend(new);
+        self.delivered.retain(|key| asked.contains(key));
+        assert_eq!(self.delivered, asked);
     }
 
     fn check_status(&self, status: &DiskStatus) {

@@ -65,8 +65,8 @@ struct World {
     model: Model,
     handles: Vec<Handle>,
     proofs: Vec<Proof>,
-    /// The keys of the claims whose current request the consumer has heard.
-    heard: BTreeSet<String>,
+    /// The keys of the claims whose current request the consumer has been given.
+    delivered: BTreeSet<String>,
     releases: Vec<Release>,
 }
 
@@ -119,7 +119,7 @@ impl World {
             model: Model { reuses_names, ..Model::default() },
             handles: Vec::new(),
             proofs: Vec::new(),
-            heard: BTreeSet::new(),
+            delivered: BTreeSet::new(),
             releases: Vec::new(),
         }
     }
