@@ -2,7 +2,8 @@
 //! of old disks fills up.
 
 use disk_lease::{
-    DiskId, DiskSpec, Generation, Release, ReleaseCause, ReleaseError, Wait,
+    DiskId, DiskSpec, FactError, Generation, Release, ReleaseCause,
+    ReleaseError, Wait,
 };
 
 use crate::support::*;
@@ -48,6 +49,36 @@ fn a_disk_that_was_removed_is_not_released_again_by_later_intent() {
     // It was wanted again and never adopted, so its old adoption does not serve.
     assert_eq!(want(&owner, 4, &[]), [id(1)]);
     assert_eq!(want(&owner, 5, &[]), []);
+}
+
+#[test]
+fn a_disk_that_is_removed_twice_while_held_gives_a_release_each_time()
+-> TestResult {
+    let owner = Owner::managing(&[1]);
+    let _lease = owner.consumer.lease(id(1))?;
+    for generation in [2, 4] {
+        assert_eq!(want(&owner, generation, &[]), [id(1)]);
+        owner.want(generation + 1, &[1]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pool_is_not_imported_under_a_destroy_that_outlasted_its_export()
+-> TestResult {
+    let owner = Owner::managing(&[1]);
+    let earlier = proof(&owner.want(2, &[])[0]).await;
+    owner.want(3, &[1]);
+    owner.registry.adopt(u2(1))?;
+    let destroy = start_destroy(&owner.registry, id(1), DEBUG)?;
+    owner.want(4, &[]);
+    earlier.export(async |_| Ok::<_, ReleaseError>(())).await??;
+
+    owner.want(5, &[1]);
+    let import = || owner.import(1, Ending::Succeeds);
+    assert_eq!(import(), Err(FactError::BeingTornDown(id(1))));
+    drop(destroy);
+    Ok(import()?)
 }
 
 #[test]

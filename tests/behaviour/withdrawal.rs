@@ -249,7 +249,7 @@ async fn a_fenced_file_cannot_take_over_a_later_files_place() -> TestResult {
     soon(withdrawal.withdrawn()).await?;
     rig.registry().offer_dataset(rig.id, DEBUG).await?;
 
-    // One of these is counted in the slot that the fenced file had.
+    // These reuse whatever records the fence has freed.
     let mut later = Vec::new();
     for n in 0..4 {
         later.push(path(&lease, &n.to_string()).create().await?);
