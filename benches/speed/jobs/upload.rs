@@ -2,7 +2,6 @@
 
 use std::io::{self, BufRead, BufReader, BufWriter, Seek, SeekFrom, Write};
 
-use disk_lease::Consumer;
 use futures::TryStreamExt;
 use sha2::{Digest, Sha256};
 use tokio::fs::{self, File};
@@ -32,21 +31,34 @@ pub fn run(sled: &'static MountedSled, len: usize, times: u32) -> Ratios {
         &[
             task!(
                 "leased",
-                assert_eq!(leased(&sled.consumer, dir, bytes).await?, sum)
+                assert_eq!(leased(sled, bytes, When::First).await?, sum)
             ),
             task!("today", assert_eq!(today(dir, bytes).await?, sum)),
             task!("expert", assert_eq!(expert(dir, bytes).await?, sum)),
+            task!("leased, syncing last", {
+                assert_eq!(leased(sled, bytes, When::Last).await?, sum)
+            }),
         ],
     )
 }
 
-/// Each chunk is a request of its own, and so takes a lease of its own. The
-/// file is synced while it is hashed.
+/// When the uploaded file is synced.
+#[derive(PartialEq)]
+enum When {
+    /// While it is hashed, so that a crash cannot leave a partial bundle under
+    /// the final name. The rename then needs a journal commit of its own.
+    First,
+    /// After the rename, as in the other two versions.
+    Last,
+}
+
+/// Each chunk is a request of its own, and so takes a lease of its own.
 async fn leased(
-    consumer: &Consumer,
-    dir: &Place,
+    sled: &MountedSled,
     bytes: &'static [u8],
+    sync: When,
 ) -> io::Result<[u8; 32]> {
+    let (consumer, dir) = (&sled.consumer, &sled.bundle);
     let partial = dir.location.join("bundle.zip.tmp")?;
     consumer.leases().path(&partial)?.write("").await?;
     for (offset, chunk) in chunks(bytes) {
@@ -55,15 +67,25 @@ async fn leased(
     }
     let disks = consumer.leases();
     let (dir, partial) = (disks.path(&dir.location)?, disks.path(&partial)?);
-    let synced = partial.spawn_blocking(|file| file.open()?.sync_all());
+    let synced = (sync == When::First)
+        .then(|| partial.spawn_blocking(|file| file.open()?.sync_all()));
     let (_, mut content) = partial.read_range(|len| 0..len).await?;
     let mut hasher = Sha256::new();
     while let Some(piece) = content.try_next().await? {
         hasher.update(piece);
     }
-    synced.await??;
-    partial.rename(&dir.join("bundle.zip")?).await?;
-    dir.sync_dir().await?;
+    if let Some(synced) = synced {
+        synced.await??;
+    }
+    let publish = dir.spawn_blocking(move |dir| {
+        let whole = dir.join("bundle.zip")?;
+        dir.join("bundle.zip.tmp")?.rename(&whole)?;
+        if sync == When::Last {
+            whole.open()?.sync_all()?;
+        }
+        dir.sync_dir()
+    });
+    publish.await??;
     Ok(hasher.finalize().into())
 }
 
