@@ -7,6 +7,7 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
+use tokio::sync::Notify;
 use tokio::task::JoinError;
 
 /// An async closure whose future is `Send`, which Rust has no direct way to ask
@@ -71,6 +72,22 @@ pub(crate) async fn first_of<T>(mut signals: Vec<Signal<'_, T>>) -> T {
         polls.find(Poll::is_ready).unwrap_or(Poll::Pending)
     })
     .await
+}
+
+/// Returns once `check` gives a value. Whatever could change its answer must
+/// call `notify_waiters` on `changed`.
+pub(crate) async fn wait_for<T>(
+    changed: &Notify,
+    check: impl Fn() -> Option<T>,
+) -> T {
+    loop {
+        // A `Notified` sees `notify_waiters` from the moment it is made.
+        let notified = changed.notified();
+        if let Some(value) = check() {
+            return value;
+        }
+        notified.await;
+    }
 }
 
 /// Runs `work`, unless `stop` returns first.

@@ -141,7 +141,7 @@ pub struct OwnedFile<A: FileAccess = ReadOnly, M: Mode = Async> {
 
 impl<'lease, A: FileAccess, M: Mode> LeasedFile<'lease, A, M> {
     pub(super) fn new(handle: FileHandle) -> Self {
-        let handle = handle.run_by(runner::<M>());
+        let handle = handle.with_runner(runner::<M>());
         Self { handle, lease: Borrow::default(), state: PhantomData }
     }
 
@@ -214,7 +214,8 @@ impl<A: FileAccess, M: Mode> OwnedFile<A, M> {
 impl<A: FileAccess> OwnedFile<A> {
     /// Like [`LeasedFile::into_blocking`].
     pub fn into_blocking(self) -> OwnedFile<A, Blocking> {
-        let handle = self.handle.run_by(runner::<Blocking>()).closed_by_pool();
+        let handle =
+            self.handle.with_runner(runner::<Blocking>()).closed_by_pool();
         OwnedFile { handle, lease: self.lease, state: PhantomData }
     }
 
@@ -232,7 +233,7 @@ impl<A: FileAccess> OwnedFile<A, Blocking> {
     /// This file in [`Async`] mode, at the same position, to return from a
     /// closure.
     pub fn into_async(self) -> OwnedFile<A> {
-        let handle = self.handle.run_by(runner::<Async>());
+        let handle = self.handle.with_runner(runner::<Async>());
         OwnedFile { handle, lease: self.lease, state: PhantomData }
     }
 }

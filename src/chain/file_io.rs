@@ -31,13 +31,19 @@ fn cooperatively<T>(
     Poll::Ready(result.map_err(Into::into))
 }
 
-/// Runs `work` after the file's earlier jobs.
+/// Runs `work` after the file's earlier jobs. A sync changes no content, so its
+/// `usage` is that of a read, and nothing else waits for it.
 fn run<M: Mode, T: Send + 'static>(
     handle: &FileHandle,
     usage: Use,
     work: impl FnOnce(&OpenFile) -> Result<T> + Send + 'static,
 ) -> M::Output<'_, T> {
-    M::deliver(async move { handle.start(usage, work).await })
+    M::deliver(async move {
+        if !M::BLOCKS {
+            handle.file.disk.scheduler.until_room().await;
+        }
+        handle.start(usage, work).await
+    })
 }
 
 /// Gives a file type, which has a `handle` and ends with a mode parameter, the

@@ -1,15 +1,18 @@
 //! A path's operations, each declared once for both modes.
 
+use std::sync::Arc;
+
 use camino::Utf8PathBuf;
 
 use super::mode::runner;
 use super::{
-    FileAccess, LeasedFile, LeasedPath, Mode, ReadDir, ReadOnly, StagedFile,
-    Writable,
+    FileAccess, Lease, LeasedFile, LeasedPath, Mode, ReadDir, ReadOnly,
+    StagedFile, Writable,
 };
 use crate::io::content::{self, Open};
 use crate::io::{Access, Order, Use, copy, entries, links, staging, tree};
 use crate::names::{Error, ErrorKind, Fault, Metadata, Result};
+use crate::tasks::run_until;
 
 /// Whole files.
 impl<'lease, M: Mode> LeasedPath<'lease, M> {
@@ -220,12 +223,28 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
         Access::new(&lease.disk, lease.id, action, self.location(), mode)
     }
 
+    /// Waits for `room` to start an operation, holding nothing meanwhile. It fails
+    /// as soon as the operation would be refused.
+    async fn wait_to<T>(
+        &self,
+        action: &'static str,
+        room: impl Future<Output = T>,
+    ) -> Result<T> {
+        let Lease { disk, id } = self.disk.lease;
+        let refused = disk.gate.refuses(*id, self.location.dataset());
+        match run_until(room, refused).await {
+            Ok(refusal) => Err(refusal.error_at(action, &self.location)),
+            Err(room) => Ok(room),
+        }
+    }
+
     /// Waits if the disk has too much background work. A blocking call cannot
     /// be cancelled, so it adds none, and need not wait.
-    async fn until_room(&self) {
-        if !M::BLOCKS {
-            self.disk.lease.disk.scheduler.until_room().await;
+    pub(super) async fn until_room(&self, action: &'static str) -> Result<()> {
+        if M::BLOCKS {
+            return Ok(());
         }
+        self.wait_to(action, self.disk.lease.disk.scheduler.until_room()).await
     }
 
     /// Counts and starts `work` when first polled.
@@ -241,7 +260,7 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
     {
         let path = self.clone();
         async move {
-            path.until_room().await;
+            path.until_room(action).await?;
             path.admit(action)?.start(runner::<M>(), order, work).await
         }
     }
@@ -305,17 +324,23 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
         }
         let order = Order::new(&self.location, Use::Destroys)
             .and(&to.location, Use::Destroys);
-        self.until_room().await;
+        self.until_room("move").await?;
         let (from, to) = (self.admit("move")?, to.admit("move to")?);
         let rename = move |from: &Access| entries::rename(from, &to);
         from.start(runner::<M>(), order, rename).await
     }
 
     async fn copy_to(&self, to: &Self) -> Result<u64> {
-        self.until_room().await;
-        to.until_room().await;
+        self.until_room("copy from").await?;
+        to.until_room("copy to").await?;
+        let (disk, mut slot) = (&self.disk.lease.disk, None);
+        if !Arc::ptr_eq(disk, &to.disk.lease.disk) {
+            let take = disk.copy_slots.take(to.location.pool());
+            let take = self.wait_to("copy from", to.wait_to("copy to", take));
+            slot = Some(take.await??);
+        }
         let (from, to) = (self.admit("copy from")?, to.admit("copy to")?);
-        copy::copy(from, to, runner::<M>()).await
+        copy::copy(from, to, slot, runner::<M>()).await
     }
 
     fn naming_both(

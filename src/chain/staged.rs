@@ -49,7 +49,7 @@ pub struct StagedFile<'lease, M: Mode = Async> {
 
 impl<'lease, M: Mode> StagedFile<'lease, M> {
     pub(super) fn new(handle: FileHandle) -> Self {
-        let handle = handle.run_by(runner::<M>());
+        let handle = handle.with_runner(runner::<M>());
         Self { handle, _lease: Borrow::default(), mode: PhantomData }
     }
 

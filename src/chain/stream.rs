@@ -69,10 +69,10 @@ impl<'lease> LeasedPath<'lease> {
         choose: impl FnOnce(u64) -> Range<u64> + Send + 'static,
     ) -> Op<'lease, (Metadata, FileStream)> {
         let (lender, location) = (self.disk.lease, self.location());
-        let origin = lender.origin();
+        let (origin, path) = (lender.origin(), self.clone());
         Async::deliver(async move {
             let disk = &lender.disk;
-            disk.scheduler.until_room().await;
+            path.until_room("read").await?;
             let lease = Lease::lent_by(disk, lender.id, origin?)?;
             let order = Order::new(&location, Use::Reads);
             let start =
@@ -100,7 +100,7 @@ impl<A: FileAccess> OwnedFile<A> {
             first_chunk: Vec::new(),
             reads: VecDeque::new(),
             location: self.location(),
-            file: Some(self.handle.run_by(Runner::Pool)),
+            file: Some(self.handle.with_runner(Runner::Pool)),
             lease: self.lease,
         }
     }

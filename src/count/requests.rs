@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::datasets::{Cover, Request};
 use super::gate::Phase;
 use super::{Gate, HolderId};
-use crate::names::{DatasetName, ReleaseRequest};
+use crate::names::{DatasetName, ErrorKind, ReleaseRequest};
+use crate::tasks::wait_for;
 
 impl Gate {
     /// What the owner asks of work on the disk, or in `dataset`. A lease that a
@@ -44,7 +45,7 @@ impl Gate {
         dataset: Option<&DatasetName>,
     ) -> ReleaseRequest {
         let lease = lease.into();
-        self.wait_for(|| self.request(lease, dataset)).await
+        wait_for(&self.requested, || self.request(lease, dataset)).await
     }
 
     /// Returns once the owner asks anything of one part of a claim.
@@ -53,7 +54,7 @@ impl Gate {
         cover: Cover,
     ) -> ReleaseRequest {
         let first = || self.claim_requests(&cover).into_iter().next();
-        Arc::unwrap_or_clone(self.wait_for(first).await)
+        Arc::unwrap_or_clone(wait_for(&self.requested, first).await)
     }
 
     /// Has the holders that wait for a request or a fence look again.
@@ -61,17 +62,12 @@ impl Gate {
         self.requested.notify_waiters();
     }
 
-    pub(super) async fn wait_for<T>(
+    /// Returns once `lease` can start no more work on `dataset`.
+    pub(crate) async fn refuses(
         &self,
-        request: impl Fn() -> Option<T>,
-    ) -> T {
-        loop {
-            // A `Notified` sees `notify_waiters` from the moment it is made.
-            let notified = self.requested.notified();
-            if let Some(request) = request() {
-                return request;
-            }
-            notified.await;
-        }
+        lease: HolderId,
+        dataset: &DatasetName,
+    ) -> ErrorKind {
+        wait_for(&self.requested, || self.admits(lease, dataset).err()).await
     }
 }

@@ -7,6 +7,7 @@ use super::gate::Count;
 use super::holder::{Activity, WorkRecord};
 use super::{Gate, HolderId, Origin, Revoke};
 use crate::names::{ErrorKind, Location};
+use crate::tasks::wait_for;
 
 /// Keeps its holder counted, even after the lease is dropped or fenced.
 pub(crate) struct WorkGuard {
@@ -53,7 +54,7 @@ impl WorkGuard {
 
     /// Returns once [`check`](Self::check) fails.
     pub(crate) async fn fenced(&self) -> ErrorKind {
-        self.gate.wait_for(|| self.check().err()).await
+        wait_for(&self.gate.requested, || self.check().err()).await
     }
 
     /// Moves an open file to a new lease of its own, for the same consumer.

@@ -10,26 +10,29 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 
 use super::content::{Opened, open_copy, open_to_read};
 use super::file::{CHUNK, read_chunk};
-use super::{Access, Job, Order, Runner, Use};
+use super::{Access, CopySlot, Job, Order, Runner, Use};
+use crate::count::Gate;
 use crate::mounts::stat::Stat;
-use crate::names::{ErrorKind, Fault, Result};
+use crate::names::{DatasetName, ErrorKind, Fault, Result};
 use crate::tasks::{block_on, run_until};
 
-/// Further copies from one disk to another wait, and take no thread or
-/// descriptor. Each pair of disks has its own limit, so a hung disk uses up no
-/// other pair's.
-const MAX_COPIES: usize = 16;
 /// The channel between two disks holds this many pieces.
 const CHANNEL_SIZE: usize = 3;
 /// A small file that grows while it is copied is read this much at a time.
 const MIN_PIECE: u64 = 16 * 1024;
 
-/// This is closed once the caller has cancelled the copy.
-type Caller = watch::Sender<()>;
+/// What the jobs of one copy share.
+struct Copying {
+    /// This is closed once the caller has cancelled the copy.
+    caller: watch::Sender<()>,
+    /// Where the source and the destination are.
+    ends: [(Arc<Gate>, DatasetName); 2],
+    _slot: Option<CopySlot>,
+}
 
 struct Piece {
     bytes: Vec<u8>,
@@ -42,55 +45,76 @@ struct Piece {
 struct Source {
     opened: Option<Opened>,
     offset: u64,
-    caller: Caller,
+    copy: Arc<Copying>,
     at: Access,
 }
 
+/// A copy between disks needs a `slot`.
 pub(crate) async fn copy(
     from: Access,
     to: Access,
+    slot: Option<CopySlot>,
     runner: Runner,
 ) -> Result<u64> {
     let (caller, _until_cancelled) = watch::channel(());
-    let order = Order::new(&to.location, Use::Destroys);
+    let ends = [&from, &to]
+        .map(|at| (at.disk.gate.clone(), at.location.enclosing_dataset()));
+    let copy = Arc::new(Copying { caller, ends, _slot: slot });
     let mut source =
-        Source { opened: None, offset: 0, caller: caller.clone(), at: from };
-    let from = source.at.disk.clone();
-    if Arc::ptr_eq(&from, &to.disk) {
-        let order = order.and(&source.at.location, Use::CopiesFrom);
-        let copy = move |to: &Access| {
-            write_pieces(to, || wait_for(to, &caller, async { source.next() }))
+        Source { opened: None, offset: 0, copy: copy.clone(), at: from };
+    if Arc::ptr_eq(&source.at.disk, &to.disk) {
+        let order = Order::new(&to.location, Use::Destroys)
+            .and(&source.at.location, Use::CopiesFrom);
+        let write = move |to: &Access| {
+            write_pieces(to, || to.check_fence().map(|()| source.next()))
         };
-        return to.start(runner, order, copy).await;
+        return to.start(runner, order, write).await;
     }
 
-    let slots = (from.copy_slots.lock().unwrap().entry(to.location.pool()))
-        .or_insert_with(|| Semaphore::new(MAX_COPIES).into())
-        .clone();
-    let slot = Arc::new(slots.acquire_owned().await);
     let (sender, mut pieces) = mpsc::channel(CHANNEL_SIZE);
-    let _reading = source.start(runner, sender, slot.clone());
+    let _reading = source.start(runner, sender);
+    let order = Order::new(&to.location, Use::CopiesTo);
     let write = move |to: &Access| {
-        let _slot = slot;
         let next = || {
-            let piece = wait_for(to, &caller, pieces.recv())?;
+            let piece = copy.block_unless_stopped(to, pieces.recv())?;
             Ok(piece.expect("a disk's thread panicked"))
         };
-        to.disk.scheduler.pool.beyond_limit(|| write_pieces(to, next))
+        to.disk.scheduler.pool.with_extra_thread(|| write_pieces(to, next))
     };
     to.start(runner, order, write).await
+}
+
+impl Copying {
+    /// Blocks until `work` is done. It fails instead if `at` is fenced, or if the
+    /// copy has been cancelled and either of its ends is asked for.
+    fn block_unless_stopped<T>(
+        &self,
+        at: &Access,
+        work: impl Future<Output = T>,
+    ) -> Result<T, ErrorKind> {
+        let unwanted = async {
+            self.caller.closed().await;
+            let [from, to] = (self.ends.each_ref())
+                .map(|(gate, dataset)| gate.requested(None, Some(dataset)));
+            _ = run_until(from, to).await;
+            ErrorKind::Releasing
+        };
+        block_on(run_until(at.guard.fenced(), run_until(unwanted, work)))
+            .flatten()
+    }
 }
 
 impl Source {
     fn next(&mut self) -> Result<Piece> {
         self.at.run(|at| {
-            wait_for(at, &self.caller, async {})?;
+            // There is nothing to wait for, but the copy may have to stop here.
+            self.copy.block_unless_stopped(at, async {})?;
             let Opened { file, stat, .. } = match &mut self.opened {
                 Some(opened) => opened,
                 unopened => unopened.insert(open_to_read(at)?),
             };
-            // With room to spare, the read that reaches the file's length also
-            // shows that it ends there.
+            // Asking for a byte more than the length lets a short read show EOF,
+            // with no second call.
             let len = stat.metadata.len();
             let room = (len + 1).clamp(MIN_PIECE, CHUNK);
             let bytes = read_chunk(file, self.offset, room)?;
@@ -106,12 +130,11 @@ impl Source {
         mut self,
         runner: Runner,
         pieces: mpsc::Sender<Result<Piece>>,
-        slot: Arc<impl Send + Sync + 'static>,
     ) -> Option<Job<()>> {
         let scheduler = self.at.disk.scheduler.clone();
         let order = Order::new(&self.at.location, Use::CopiesFrom);
-        // With a place kept for the last piece or the error, the source can be
-        // closed before that is sent, and sending it never waits.
+        // The last message has a place reserved, so sending it cannot block, and
+        // the source can be closed first.
         let last = pieces.clone().try_reserve_owned().expect("it is empty");
         // A blocking caller reads the first piece itself, so that a small copy
         // needs no other thread.
@@ -123,17 +146,13 @@ impl Source {
             has_more.then_some(())?;
         }
         Some(Job::start(&scheduler.clone(), Runner::Pool, order, move || {
-            last.send(scheduler.pool.beyond_limit(|| self.send_to(&pieces)));
-            drop(slot);
+            last.send(scheduler.pool.with_extra_thread(|| self.send(&pieces)));
             Ok(())
         }))
     }
 
     /// Sends every piece but the last, which it returns.
-    fn send_to(
-        mut self,
-        pieces: &mpsc::Sender<Result<Piece>>,
-    ) -> Result<Piece> {
+    fn send(mut self, pieces: &mpsc::Sender<Result<Piece>>) -> Result<Piece> {
         loop {
             let piece = self.next()?;
             // The channel is closed if the destination has failed.
@@ -141,20 +160,33 @@ impl Source {
                 return Ok(piece);
             }
             let send = pieces.send(Ok(piece));
-            _ = self.at.run(|at| Ok(wait_for(at, &self.caller, send)?))?;
+            _ = self
+                .at
+                .run(|at| Ok(self.copy.block_unless_stopped(at, send)?))?;
         }
     }
 }
 
-/// Replaces the destination's content with the pieces that `next` gives, and
-/// leaves it as it was unless there is a first one. The inner error of `next`
-/// is the source's.
+/// Replaces the destination's content with the pieces that `next` gives. The
+/// inner error of `next` is the source's.
 fn write_pieces(
     to: &Access,
-    mut next: impl FnMut() -> Result<Result<Piece>, ErrorKind>,
+    mut next: impl FnMut() -> Result<Result<Piece>, Fault>,
 ) -> Result<u64, Fault> {
-    let (mut piece, mut copied) = (next()?.map_err(Fault::Complete)?, 0);
-    open_copy(to, &piece.source)?.rewrite(to, |mut file| {
+    let begun = to.run(|to| {
+        let first = next()?.map_err(Fault::Complete)?;
+        Ok((open_copy(to, &first.source)?, first))
+    });
+    // A copy that never began leaves old content, which a rename must not
+    // publish unless the caller has been told (invariant 7).
+    let (opened, mut piece) = begun.map_err(|error| {
+        _ = to
+            .stat()
+            .map(|old| to.disk.inodes.get(old.id).note_failure(&error));
+        Fault::Complete(error)
+    })?;
+    opened.rewrite(to, |mut file| {
+        let mut copied = 0;
         loop {
             file.write_all(&piece.bytes)?;
             copied += piece.bytes.len() as u64;
@@ -164,20 +196,4 @@ fn write_pieces(
             piece = next()??;
         }
     })
-}
-
-/// Blocks until `work` is done. It fails instead if `at` is fenced, or if its
-/// dataset is asked for and the copy has been cancelled.
-fn wait_for<T>(
-    at: &Access,
-    caller: &Caller,
-    work: impl Future<Output = T>,
-) -> Result<T, ErrorKind> {
-    let unwanted = async {
-        caller.closed().await;
-        let dataset = at.location.enclosing_dataset();
-        at.disk.gate.requested(None, Some(&dataset)).await;
-        ErrorKind::Releasing
-    };
-    block_on(run_until(at.guard.fenced(), run_until(unwanted, work))).flatten()
 }

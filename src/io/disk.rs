@@ -1,11 +1,12 @@
 //! Everything that one adoption of a disk needs in order to do I/O.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use slog::{Logger, o};
 use tokio::sync::Semaphore;
 
+use super::copy_slots::CopySlots;
 use super::file::Inodes;
 use super::sched::Scheduler;
 use super::walk::Shortcuts;
@@ -30,8 +31,7 @@ pub(crate) struct Disk {
     pub(crate) neighbours: Neighbours,
     /// Limits how much of tokio's blocking pool a hung disk can take.
     pub(crate) closure_slots: Arc<Semaphore>,
-    /// Limits the copies that are under way from this disk to each other one.
-    pub(super) copy_slots: Mutex<BTreeMap<PoolName, Arc<Semaphore>>>,
+    pub(crate) copy_slots: CopySlots,
     pub(crate) scheduler: Arc<Scheduler>,
     pub(super) inodes: Inodes,
     pub(super) shortcuts: Shortcuts,
@@ -58,7 +58,7 @@ impl Disk {
             claims,
             neighbours,
             closure_slots: Arc::new(Semaphore::new(MAX_CLOSURES)),
-            copy_slots: Mutex::default(),
+            copy_slots: CopySlots::default(),
             scheduler: Scheduler::new(log),
             inodes: Inodes::default(),
             shortcuts: Shortcuts::default(),
@@ -83,7 +83,7 @@ impl Disk {
     ) -> impl Future<Output = Result<()>> + use<> {
         let start =
             |order| Job::start(&self.scheduler, runner, order, || Ok(()));
-        let job = self.scheduler.if_blocked(|| order).map(start);
+        let job = self.scheduler.order_if_blocked(|| order).map(start);
         async { if let Some(job) = job { job.await } else { Ok(()) } }
     }
 

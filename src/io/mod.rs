@@ -5,11 +5,13 @@
 //! which keeps its disk counted.
 
 pub(crate) mod copy;
+mod copy_slots;
 mod disk;
 mod file;
 mod sched;
 mod walk;
 
+pub(crate) use copy_slots::CopySlot;
 pub(crate) use disk::Disk;
 pub(crate) use file::{CHUNK, FileHandle, OpenFile};
 pub(crate) use sched::{Job, Order, Reply, Runner, Use};

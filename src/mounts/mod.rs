@@ -17,7 +17,7 @@ use std::sync::{Arc, OnceLock, RwLock, mpsc};
 use camino::{Utf8Path, Utf8PathBuf};
 use tokio::sync::oneshot;
 
-pub(crate) use self::open::{Boundaries, Root};
+pub(crate) use self::open::{Boundaries, Dir};
 pub(crate) use self::place::Place;
 use self::reader::Reader;
 pub(crate) use self::reader::{PATIENCE, Reading};

@@ -22,8 +22,8 @@ const MAX_VERIFIED: usize = 16 * 1024;
 const EXPIRY_WAIT: Duration = Duration::from_secs(10);
 const EXPIRY_POLL: Duration = Duration::from_millis(2);
 
-/// The root directory of a dataset or snapshot, open for searching.
-pub(crate) struct Root {
+/// An open directory of a dataset or snapshot. The `io` layer walks on from it.
+pub(crate) struct Dir {
     pub(crate) fd: OwnedFd,
     pub(crate) stat: Stat,
     pub(crate) boundaries: Boundaries,
@@ -44,12 +44,12 @@ impl Mounts {
     ///
     /// No descriptor is kept, so an idle dataset can be unmounted (invariant
     /// 4).
-    pub(crate) fn open(&self, location: &Location) -> Result<Root, Fault> {
+    pub(crate) fn open(&self, location: &Location) -> Result<Dir, Fault> {
         let (mut root, _) = self.open_dataset(location)?;
         if let Some(name) = location.snapshot() {
             root = self.open_snapshot(&root, name, location)?;
         }
-        Ok(Root { boundaries: self.boundaries(), ..root })
+        Ok(Dir { boundaries: self.boundaries(), ..root })
     }
 
     pub(crate) fn boundaries(&self) -> Boundaries {
@@ -74,15 +74,15 @@ impl Mounts {
     fn open_dataset(
         &self,
         location: &Location,
-    ) -> Result<(Root, Arc<Utf8Path>), Fault> {
+    ) -> Result<(Dir, Arc<Utf8Path>), Fault> {
         if location.is_in_global_zone() {
             let path = self.root.as_path();
-            return Ok((Root::open(CWD, path.as_str())?, path.into()));
+            return Ok((open_root(CWD, path.as_str())?, path.into()));
         }
         let key = (location.pool(), location.dataset().clone());
         let verified = self.verified.read().unwrap().get(&key).cloned();
         if let Some(Verified { path, stat }) = verified
-            && let Ok(root) = Root::open(CWD, path.as_str())
+            && let Ok(root) = open_root(CWD, path.as_str())
             && (root.stat.id, root.stat.mount_id) == (stat.id, stat.mount_id)
         {
             return Ok((root, path));
@@ -107,12 +107,12 @@ impl Mounts {
         Ok((root, path))
     }
 
-    fn find_directory(&self, location: &Location) -> Result<Root, Fault> {
+    fn find_directory(&self, location: &Location) -> Result<Dir, Fault> {
         // The pool's directory is the owner's, and may be a symlink.
         let pool = location.pool().directory(&self.root).join(".");
-        let mut root = Root::open(CWD, pool.as_str())?;
+        let mut root = open_root(CWD, pool.as_str())?;
         for name in location.dataset().as_str().split('/') {
-            root = Root::open(&root.fd, name)?;
+            root = open_root(&root.fd, name)?;
         }
         Ok(root)
     }
@@ -126,12 +126,12 @@ impl Mounts {
     fn find_mount(
         &self,
         location: &Location,
-    ) -> Result<(Root, Utf8PathBuf, bool), Fault> {
+    ) -> Result<(Dir, Utf8PathBuf, bool), Fault> {
         let usual = self.usual_place(location);
         let mut path = self.dataset_directory(location);
         let mut tried = Vec::new();
         loop {
-            let opened = Root::open(CWD, path.as_str());
+            let opened = open_root(CWD, path.as_str());
             let Reading { table, error } = self.read_blocking();
             let places: Vec<_> = table.places(location, &usual).collect();
             let mut fault = Fault::from(ErrorKind::NotMounted);
@@ -162,7 +162,7 @@ impl Mounts {
     }
 
     /// Whether `mount` is the one that was entered by opening `path`.
-    fn is_at(&self, mount: &Mount, path: &Utf8Path, root: &Root) -> bool {
+    fn is_at(&self, mount: &Mount, path: &Utf8Path, root: &Dir) -> bool {
         mount.point == path
             && match self.are_real().then(|| listed_mount_id(&root.fd)) {
                 None => true,
@@ -173,12 +173,12 @@ impl Mounts {
 
     fn open_snapshot(
         &self,
-        dataset: &Root,
+        dataset: &Dir,
         name: &str,
         location: &Location,
-    ) -> Result<Root, Fault> {
-        let control = Root::open(&dataset.fd, ".zfs")?;
-        let snapshots = Root::open(&control.fd, "snapshot")?;
+    ) -> Result<Dir, Fault> {
+        let control = open_root(&dataset.fd, ".zfs")?;
+        let snapshots = open_root(&control.fd, "snapshot")?;
         let root = mount_snapshot(&snapshots, name)?;
         if self.are_real() {
             // If the mount fails, Linux opens the empty directory beneath.
@@ -204,11 +204,11 @@ impl Mounts {
 
 /// Looking a snapshot up mounts it. On Linux that gives ELOOP while its last
 /// mount is expiring, and for good once it has been destroyed.
-fn mount_snapshot(snapshots: &Root, name: &str) -> Result<Root, Fault> {
+fn mount_snapshot(snapshots: &Dir, name: &str) -> Result<Dir, Fault> {
     let start = Instant::now();
     loop {
         let is_loop = |error| Errno::from_io_error(error) == Some(Errno::LOOP);
-        let opened = Root::open(&snapshots.fd, name);
+        let opened = open_root(&snapshots.fd, name);
         if !matches!(&opened, Err(Fault::Io(error)) if is_loop(error)) {
             return opened;
         }
@@ -225,20 +225,16 @@ fn mount_snapshot(snapshots: &Root, name: &str) -> Result<Root, Fault> {
     }
 }
 
-impl Root {
-    fn open(parent: impl AsFd, path: &str) -> Result<Self, Fault> {
-        let is_symlink =
-            || Stat::at(&parent, path).is_ok_and(|s| s.metadata.is_symlink());
-        match fs::openat(&parent, path, SEARCH, Mode::empty()) {
-            Ok(fd) => Ok(Self { stat: Stat::of(&fd)?, fd, boundaries: None }),
-            // Systems differ in which they give for a symlink not followed.
-            Err(Errno::LOOP | Errno::NOTDIR) if is_symlink() => {
-                Err(ErrorKind::Symlink.into())
-            }
-            Err(Errno::NOENT | Errno::NOTDIR) => {
-                Err(ErrorKind::NotMounted.into())
-            }
-            Err(errno) => Err(errno.into()),
+fn open_root(parent: impl AsFd, path: &str) -> Result<Dir, Fault> {
+    let is_symlink =
+        || Stat::at(&parent, path).is_ok_and(|s| s.metadata.is_symlink());
+    match fs::openat(&parent, path, SEARCH, Mode::empty()) {
+        Ok(fd) => Ok(Dir { stat: Stat::of(&fd)?, fd, boundaries: None }),
+        // Systems differ in which they give for a symlink not followed.
+        Err(Errno::LOOP | Errno::NOTDIR) if is_symlink() => {
+            Err(ErrorKind::Symlink.into())
         }
+        Err(Errno::NOENT | Errno::NOTDIR) => Err(ErrorKind::NotMounted.into()),
+        Err(errno) => Err(errno.into()),
     }
 }

@@ -16,7 +16,7 @@ use tokio::runtime::{Handle, Id, RuntimeFlavor};
 
 /// How long a single-threaded runtime waits in `shutdown_timeout` or
 /// `shutdown_background`, whose own limit we cannot see.
-const HURRIED_WAIT: Duration = Duration::from_secs(1);
+const LIMITED_SHUTDOWN_WAIT: Duration = Duration::from_secs(1);
 
 /// A runtime is listed only while it has its task, since tokio may reuse the id
 /// of one that has ended.
@@ -26,7 +26,7 @@ thread_local! {
     /// The I/O that a hurried shutdown on this thread last gave up on. While
     /// that still hangs, the files that the shutdown goes on to drop do not each
     /// wait again.
-    static GIVEN_UP: Cell<Option<Delays>> = const { Cell::new(None) };
+    static TIMED_OUT_IO: Cell<Option<Delays>> = const { Cell::new(None) };
 }
 
 /// While this exists, its runtime's end waits.
@@ -78,7 +78,7 @@ impl Sentinel {
     /// closed its blocking pool by then only if the shutdown has a limit. Tokio
     /// does not document that, nor that a refused task fails at once, so the
     /// test `tokio_shows_a_hurried_shutdown_as_we_assume` pins both.
-    fn is_hurried(&self) -> bool {
+    fn has_time_limit(&self) -> bool {
         self.runtime.runtime_flavor() == RuntimeFlavor::CurrentThread && {
             let probe = self.runtime.spawn_blocking(|| ());
             let probe = std::pin::pin!(tokio::task::coop::unconstrained(probe));
@@ -93,14 +93,14 @@ impl Drop for Sentinel {
         RUNTIMES.lock().unwrap().retain(|(id, _)| *id != self.runtime.id());
         let is_busy = |d: &Delays| d.try_recv() == Err(TryRecvError::Empty);
         let Some(delays) = self.delays.take_if(|d| is_busy(d)) else { return };
-        if !self.is_hurried() {
+        if !self.has_time_limit() {
             _ = delays.recv();
             return;
         }
         // This fails only in a thread's last destructors, and then nothing waits.
-        _ = GIVEN_UP.try_with(|given_up| {
-            given_up.set(given_up.take().filter(is_busy).or_else(|| {
-                let waited = delays.recv_timeout(HURRIED_WAIT);
+        _ = TIMED_OUT_IO.try_with(|timed_out| {
+            timed_out.set(timed_out.take().filter(is_busy).or_else(|| {
+                let waited = delays.recv_timeout(LIMITED_SHUTDOWN_WAIT);
                 (waited == Err(RecvTimeoutError::Timeout)).then_some(delays)
             }));
         });

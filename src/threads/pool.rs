@@ -55,7 +55,7 @@ impl Pool {
 
     /// Allows one more thread while `work` runs. A task that may wait for
     /// another disk uses this, so that it cannot starve its own.
-    pub(crate) fn beyond_limit<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub(crate) fn with_extra_thread<T>(&self, work: impl FnOnce() -> T) -> T {
         self.0.lock().unwrap().max_threads += 1;
         find_thread(&self.0, None, 0);
         let result = work();
@@ -81,11 +81,11 @@ impl Drop for Pool {
 fn find_thread(
     pool: &Arc<Mutex<Workers>>,
     task: Option<Task>,
-    coming_free: usize,
+    about_to_be_free: usize,
 ) {
     let mut state = pool.lock().unwrap();
     state.queue.extend(task);
-    if state.queue.len() <= state.waking + coming_free {
+    if state.queue.len() <= state.waking + about_to_be_free {
         return;
     }
     if let Some(wake) = state.idle.pop() {
@@ -129,7 +129,8 @@ fn work(pool: &Arc<Mutex<Workers>>) {
             timed_out = wait.timed_out();
         }
     }
-    // A thread that is over the limit may leave a task that counted on it.
+    // A thread that was over the limit may have been woken for a task, so
+    // another must run that.
     state.threads -= 1;
     drop(state);
     find_thread(pool, None, 0);

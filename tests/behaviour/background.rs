@@ -187,7 +187,8 @@ async fn copies_to_a_hung_disk_take_few_descriptors() -> TestResult {
     let real = rig.sled.dataset_dir(rig.other, DEBUG);
     until(|| open_below(&real) == 16).await;
     soon(source.copy(&path(&healthy, "copy"))).await?;
-    assert_eq!(open_below(&real), 16);
+    // A copy also has a directory open for a moment, as it opens its source.
+    until(|| open_below(&real) == 16).await;
 
     healthy.release();
     drop(proof(&rig.sled.expunge(rig.other).await).await);
@@ -211,5 +212,37 @@ async fn a_caller_that_keeps_cancelling_is_made_to_wait() -> TestResult {
     soon(last).await?;
     rig.registry().flush().await;
     assert_eq!(rig.real("file"), "last");
+    Ok(())
+}
+
+#[tokio::test]
+async fn cancelled_calls_on_a_file_cannot_pile_up_either() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let file = path(&lease, "file").create().await?;
+    let stall = rig.stall().await;
+    for len in 1..=3_000 {
+        start_and_cancel(file.set_len(len));
+    }
+    drop(stall);
+    let started = soon(file.metadata()).await?.len();
+    assert!((900..=1024).contains(&started), "{started}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_fence_refuses_a_caller_that_waits_for_room() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let (file, _stall) = (path(&lease, "file"), rig.stall().await);
+    for _ in 0..1_024 {
+        start_and_cancel(file.metadata());
+    }
+    let mut waiting = file.metadata();
+    start(&mut waiting);
+    rig.expunge().await.fence();
+    for refused in [waiting, file.metadata()] {
+        assert_eq!(kind(soon(refused).await), disk_lease::ErrorKind::Fenced);
+    }
     Ok(())
 }

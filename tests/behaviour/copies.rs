@@ -3,8 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use disk_lease::{ErrorKind, Lease};
-use futures::future::try_join_all;
+use disk_lease::Lease;
 use tokio::io::AsyncWriteExt;
 
 use crate::support::*;
@@ -93,6 +92,7 @@ async fn a_log_that_is_being_copied_delays_no_write() -> TestResult {
     let mut options = tokio::fs::File::options();
     let mut control = options.append(true).open(real.join("log")).await?;
     control.write_all(b"control").await?;
+    soon(control.flush()).await?;
     drop(control);
     soon(tokio::fs::write(real.join("other"), "")).await?;
     fs::read(fifo)?;
@@ -126,51 +126,6 @@ async fn a_cancelled_copy_between_disks_logs_its_failure() -> TestResult {
 }
 
 #[tokio::test]
-async fn a_fence_frees_a_disk_from_a_copy_that_waits_for_the_other()
--> TestResult {
-    for is_source_hung in [false, true] {
-        let rig = Rig::new().await;
-        let (hung, healthy) = (rig.lease("test"), rig.lease_other());
-        let (from, to) = match is_source_hung {
-            true => (&hung, &healthy),
-            false => (&healthy, &hung),
-        };
-        path(from, "source").write(pattern(4 << 20)).await?;
-        let stall = rig.stall().await;
-        let mut copy = path(from, "source").copy(&path(to, "new"));
-        start(&mut copy);
-
-        // A copy that is still awaited outlasts a request, and not a fence.
-        let release = rig.sled.expunge(rig.other).await;
-        assert!(held_by(&release)[0].contains("copy"));
-        release.fence();
-        drop(proof(&release).await);
-        drop(stall);
-        assert_eq!(kind(soon(copy).await), ErrorKind::Fenced);
-    }
-    Ok(())
-}
-
-#[tokio::test]
-async fn copies_in_both_directions_do_not_starve_each_other() -> TestResult {
-    let rig = Rig::new().await;
-    let leases = [rig.lease("test"), rig.lease_other()];
-    let bytes = pattern(1 << 20);
-    let mut copies = Vec::new();
-    for (from, to) in [(&leases[0], &leases[1]), (&leases[1], &leases[0])] {
-        path(from, "source").write(&bytes).await?;
-        let copy =
-            |n: u32| path(from, "source").copy(&path(to, &n.to_string()));
-        copies.extend((0..40).map(copy));
-    }
-    assert_eq!(soon(try_join_all(copies)).await?, [1 << 20; 80]);
-    for lease in &leases {
-        assert!(path(lease, "39").read().await? == bytes);
-    }
-    Ok(())
-}
-
-#[tokio::test]
 async fn a_copy_is_whole_at_each_edge_of_a_piece() -> TestResult {
     let rig = Rig::new().await;
     let (lease, other) = (rig.lease("test"), rig.lease_other());
@@ -186,5 +141,31 @@ async fn a_copy_is_whole_at_each_edge_of_a_piece() -> TestResult {
             assert!(to.read().await? == bytes, "{len}");
         }
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_copy_that_never_began_does_not_publish_old_bytes() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let [source, missing, new, published] =
+        ["source", "missing", "new", "published"].map(|p| path(&lease, p));
+    source.write("fresh").await?;
+    new.write("stale").await?;
+    // The first has nothing to copy, and the second is cut short.
+    for (from, is_asked_for) in [(&missing, false), (&source, true)] {
+        let stall = rig.stall().await;
+        start_and_cancel(from.copy(&new));
+        if is_asked_for {
+            _ = rig.expunge().await;
+        }
+        drop(stall);
+        let refused = error(new.rename(&published).await).to_string();
+        assert!(refused.contains("cannot copy"), "{refused}");
+    }
+    // A caller that was told of the failure is not told again.
+    missing.copy(&new).await.unwrap_err();
+    new.rename(&published).await?;
+    assert_eq!(rig.real("published"), "stale");
     Ok(())
 }

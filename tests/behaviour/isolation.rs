@@ -165,3 +165,15 @@ async fn a_stream_that_is_always_ready_still_yields() -> TestResult {
     assert!(neighbour.is_finished());
     Ok(())
 }
+
+#[tokio::test]
+async fn cancelled_flushes_do_not_let_a_staged_file_grow() -> TestResult {
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let mut staged = path(&lease, "file").stage().await?;
+    let _stall = rig.stall().await;
+    assert_eq!(accepted_pieces(&mut staged), 512);
+    start_and_cancel(staged.flush());
+    assert_eq!(accepted_pieces(&mut staged), 0);
+    Ok(())
+}

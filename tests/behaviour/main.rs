@@ -11,6 +11,7 @@ mod claim_requests;
 mod claims;
 mod commands;
 mod copies;
+mod copies_between_disks;
 #[cfg(target_os = "linux")]
 mod descriptors;
 mod fence;

@@ -322,6 +322,10 @@ async fn paused_time_waits_for_io() -> TestResult {
 
 #[tokio::test(start_paused = true)]
 async fn paused_time_waits_for_a_drain_and_its_audit() -> TestResult {
+    // Another test's new child could have a copy of our file's descriptor.
+    if passed_alone() {
+        return Ok(());
+    }
     let rig = Rig::with(|_| {}).await;
     for is_idle in [true, false].repeat(3) {
         if !is_idle {

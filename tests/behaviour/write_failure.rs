@@ -233,3 +233,30 @@ async fn a_log_drain_that_panics_hides_no_failure() -> TestResult {
     drop(proof(&sled.expunge(id).await).await);
     Ok(())
 }
+
+/// This can fail only where a file has no birth time, as on the portable path.
+#[tokio::test]
+async fn a_file_that_reuses_an_inode_does_not_inherit_a_failure() -> TestResult
+{
+    let rig = Rig::new().await;
+    let lease = rig.lease("test");
+    let at = |name: &str| path(&lease, name);
+    for round in 0..30 {
+        at("dir").create_dir_all().await?;
+        at("dir/other").write("").await?;
+        let mut file = at("dir/file").create().await?;
+        file.seek(NO_ROOM).await?;
+        file.write_all(b"lost").await?;
+        drop(file);
+        match round % 3 {
+            0 => at("dir/file").replace("whole").await?,
+            1 => at("dir/other").rename(&at("dir/file")).await?,
+            _ => at("dir").remove_dir_all().await?,
+        }
+        for log in ["a.log", "b.log", "c.log"] {
+            std::fs::write(rig.dir.join(log), "written by a zone")?;
+            at(log).rename(&at(&format!("{log}.{round}"))).await?;
+        }
+    }
+    Ok(())
+}

@@ -60,7 +60,7 @@ impl FileHandle {
     }
 
     /// Hands the file to a caller, or changes its mode.
-    pub(crate) fn run_by(mut self, runner: Runner) -> Self {
+    pub(crate) fn with_runner(mut self, runner: Runner) -> Self {
         self.send_gathered();
         (self.runner, self.closer) = (runner, Closer::Runner(runner));
         self.read_ahead = ReadAhead::default();
@@ -126,7 +126,7 @@ impl FileHandle {
             ready!(self.poll_position(cx))?;
         }
         let (file, offset) = (&self.file, self.position);
-        self.writes.get_mut().unwrap().send_gathered(file);
+        _ = self.writes.get_mut().unwrap().send_gathered(file);
         let len = match self.runner {
             Runner::Pool => {
                 ready!(self.read_ahead.poll_read(cx, file, offset, out))
@@ -187,7 +187,7 @@ impl FileHandle {
         cx: &mut Context<'_>,
     ) -> Poll<Result<()>> {
         let writes = self.writes.get_mut().unwrap();
-        writes.send_gathered(&self.file);
+        _ = writes.send_gathered(&self.file);
         ready!(writes.poll_written(cx));
         Poll::Ready(self.check("flush"))
     }
@@ -244,8 +244,9 @@ impl FileHandle {
         self.file.check(action).map_err(Error::received)
     }
 
+    /// If this fails, so does the file's next call, which then tells the caller.
     fn send_gathered(&self) {
-        self.writes.lock().unwrap().send_gathered(&self.file);
+        _ = self.writes.lock().unwrap().send_gathered(&self.file);
     }
 
     fn block_until_clear(&self, how: Use) {

@@ -27,11 +27,19 @@ impl Inodes {
             inodes.retain(|_, inode| {
                 Arc::strong_count(inode) > 1 || inode.failure().is_some()
             });
-            // This spaces out the passes, so that each call pays for one entry.
+            // Doubling the capacity makes this sweep amortised O(1).
             let kept = inodes.len();
             inodes.reserve(kept);
         }
         inodes.entry(id).or_default().clone()
+    }
+
+    /// Records that the file is new, emptied or removed. Its number may be given
+    /// to another file, which must not inherit its failure.
+    pub(in crate::io) fn forget_failure(&self, id: FileId) {
+        if let Some(inode) = self.0.lock().unwrap().get(&id) {
+            *inode.failure.lock().unwrap() = None;
+        }
     }
 }
 
@@ -46,11 +54,6 @@ impl Inode {
         if failure.as_ref().is_none_or(Error::was_received) {
             *failure = Some(error.clone());
         }
-    }
-
-    /// Records that the file is new, emptied or removed.
-    pub(in crate::io) fn forget_failure(&self) {
-        *self.failure.lock().unwrap() = None;
     }
 
     /// The file's first write error that no caller has received.

@@ -22,12 +22,12 @@ use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
 pub(crate) const CHUNK: u64 = 192 * 1024;
 
 pub(crate) struct OpenFile {
-    pub(super) disk: Arc<Disk>,
+    pub(crate) disk: Arc<Disk>,
     pub(super) location: Location,
     id: FileId,
     pub(super) inode: Arc<Inode>,
     pub(super) role: Role,
-    /// Each call takes a share, so the lock is never held across one.
+    /// Each system call clones the `Arc`, so the lock is never held across one.
     descriptor: Mutex<Option<Arc<Descriptor>>>,
     /// The first write or sync to fail. It is never cleared (invariant 7).
     failure: OnceLock<Error>,
@@ -127,10 +127,11 @@ impl OpenFile {
         offset: u64,
         bytes: Vec<u8>,
     ) -> Result<Job<()>> {
-        // With this share, a fence cannot close the file ahead of the write.
+        // With this clone, a fence cannot close the file ahead of the write.
         let descriptor = self.descriptor("write")?;
         let job = self.start(Runner::Pool, Use::ChangesFile, move |file| {
-            // Bytes that came after a gap would pass for a whole file.
+            // This write is skipped if an earlier one failed. Otherwise the
+            // file would have its full length, with a hole in it.
             if file.failure.get().is_none()
                 && let Err(error) = file.write_to(&descriptor, offset, &[bytes])
             {
@@ -142,7 +143,8 @@ impl OpenFile {
         // Nobody else can see a private file, so nobody need wait for it.
         let is_shared = self.role != Role::Private;
         let job = if is_shared { job.in_background() } else { job };
-        // Only now, so that a reader who sees this version waits for the job.
+        // The version changes after the write is queued, so a reader that sees
+        // the new version also waits for the write.
         self.inode.note_change();
         Ok(job)
     }
@@ -224,7 +226,7 @@ impl OpenFile {
         self.call("set the length of", |file| file.set_len(len))?;
         self.inode.note_change();
         if len == 0 {
-            self.inode.forget_failure();
+            self.disk.inodes.forget_failure(self.id);
         }
         Ok(())
     }

@@ -40,36 +40,37 @@ impl WriteBuffer {
         pieces: &[IoSlice<'_>],
         len: usize,
     ) -> Poll<Result<usize>> {
-        if file.role != Role::Private {
+        let gathers = file.role == Role::Private;
+        let len = len.min(if gathers { MAX_GATHERED } else { MAX_WRITE });
+        let held = self.gathered.len();
+        let is_next = held > 0 && self.offset + held as u64 == offset;
+        if !is_next || held + len > MAX_GATHERED {
             ready!(self.poll_written(cx));
-            let (mut bytes, len) = (Vec::new(), len.min(MAX_WRITE));
-            extend(&mut bytes, pieces, len);
-            self.writing = Some(file.start_write(offset, bytes)?);
-            return Poll::Ready(Ok(len));
-        }
-        let (held, len) = (self.gathered.len(), len.min(MAX_GATHERED));
-        let joins =
-            self.offset + held as u64 == offset && held + len <= MAX_GATHERED;
-        if held > 0 && !joins {
-            ready!(self.poll_written(cx));
-            self.send_gathered(file);
+            self.send_gathered(file)?;
             file.check("write")?;
-            self.gathered.reserve(MAX_GATHERED);
+            // A file that has filled one buffer is likely to fill the next.
+            (self.gathered, self.offset) =
+                (Vec::with_capacity(held.max(len)), offset);
         }
-        if self.gathered.is_empty() {
-            self.offset = offset;
+        let end = self.gathered.len() + len;
+        for piece in pieces {
+            let room = end - self.gathered.len();
+            self.gathered.extend_from_slice(&piece[..piece.len().min(room)]);
         }
-        extend(&mut self.gathered, pieces, len);
+        if !gathers {
+            self.send_gathered(file)?;
+        }
         Poll::Ready(Ok(len))
     }
 
     /// Starts to write whatever has gathered, so that the file's next job sees
-    /// it. If the file has failed or been fenced, that job fails too.
-    pub(super) fn send_gathered(&mut self, file: &Arc<OpenFile>) {
+    /// it. This fails only if the file has failed or been fenced.
+    pub(super) fn send_gathered(&mut self, file: &Arc<OpenFile>) -> Result<()> {
         if !self.gathered.is_empty() {
             let bytes = take(&mut self.gathered);
-            self.writing = file.start_write(self.offset, bytes).ok();
+            self.writing = Some(file.start_write(self.offset, bytes)?);
         }
+        Ok(())
     }
 
     /// Ready once every write that was sent has ended.
@@ -79,14 +80,5 @@ impl WriteBuffer {
             self.writing = None;
         }
         Poll::Ready(())
-    }
-}
-
-/// Appends the first `len` bytes of `pieces`.
-fn extend(bytes: &mut Vec<u8>, pieces: &[IoSlice<'_>], len: usize) {
-    let end = bytes.len() + len;
-    bytes.reserve(len);
-    for piece in pieces {
-        bytes.extend_from_slice(&piece[..piece.len().min(end - bytes.len())]);
     }
 }

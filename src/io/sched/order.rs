@@ -15,6 +15,9 @@ pub(crate) enum Use {
     Reads,
     /// It reads the source of a copy, which must not be destroyed under it.
     CopiesFrom,
+    /// It writes a copy from another disk. That disk may hang, so only calls that
+    /// could not do without it wait for this.
+    CopiesTo,
     /// It creates or alters something, and destroys no content.
     Changes,
     /// It truncates, overwrites, renames or removes what is there.
@@ -71,6 +74,11 @@ impl Order {
         Self { file: Some((address, id)), ..self }
     }
 
+    /// Whether this is the reading half of a copy between disks.
+    pub(super) fn only_feeds_a_copy(&self) -> bool {
+        matches!(self.uses[..], [(_, Use::CopiesFrom)])
+    }
+
     /// Whether this job must wait for `earlier`, which is background work.
     pub(super) fn follows(&self, earlier: &Self) -> bool {
         let id = |order: &Self| order.file.map(|(_, id)| id);
@@ -98,7 +106,9 @@ fn conflicts(
         (ChangesFile, ReadsFile | ChangesFile) => is_same_file,
         // An open file may have been renamed to any path in its dataset.
         (ChangesFile | Closes, _) => datasets_overlap(),
-        (CopiesFrom, _) => *later == Destroys && paths_overlap(),
+        (CopiesFrom | CopiesTo, Destroys | CopiesTo) => paths_overlap(),
+        (CopiesFrom, _) => false,
+        (CopiesTo, _) => a == b,
         (Changes | Destroys, ReadsFile | ChangesFile) => a == b,
         (Changes | Destroys, _) => paths_overlap(),
     }

@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 
 use super::order::{Order, WaitsFor};
 use crate::sync::{Mutex, mpsc};
+use crate::tasks::wait_for;
 use crate::threads::{ClockHold, Pool, Task, delaying_exit, run_contained};
 
 const MAX_THREADS: usize = 16;
@@ -24,12 +25,13 @@ pub(crate) struct Scheduler {
     has_room: Notify,
 }
 
-/// Jobs are numbered from `clock` as they arrive.
 #[derive(Default)]
 struct Jobs {
-    clock: u64,
+    /// Counts arrivals and cancellations. A job's number is its arrival, and it
+    /// waits only for work that was already in the background by then.
+    sequence: u64,
     unfinished: BTreeMap<u64, Entry>,
-    /// Each background job, by the time on `clock` when it became one.
+    /// Each background job, by the value of `sequence` when it became one.
     background: BTreeMap<u64, u64>,
     /// Each job on an open file, with the address of that file.
     on_files: BTreeSet<(usize, u64)>,
@@ -61,7 +63,8 @@ impl Scheduler {
         work: impl FnOnce() + Send + 'static,
     ) -> Awaited {
         let (scheduler, clock) = (self.clone(), ClockHold::take());
-        delaying_exit(|exit_delay| {
+        let only_feeds_a_copy = order.only_feeds_a_copy();
+        let submit = |exit_delay| {
             let mut jobs = self.jobs.lock().unwrap();
             let number = jobs.insert(order);
             let task = Box::new(move || {
@@ -71,11 +74,14 @@ impl Scheduler {
                 scheduler.finish(number);
                 drop(exit_delay);
             });
-            let ready = jobs.unless_blocked(number, task);
+            let ready = jobs.ready_or_enqueue(number, task);
             drop(jobs);
             ready.into_iter().for_each(|task| self.pool.push(task));
             Awaited(self.clone(), number)
-        })
+        };
+        // A runtime that is already ending would wait right here, for a job that
+        // cannot end until the copy's other half has started. It waits for that.
+        if only_feeds_a_copy { submit(None) } else { delaying_exit(submit) }
     }
 
     /// Blocks until a job with this order could run. A blocking caller's work is
@@ -84,7 +90,7 @@ impl Scheduler {
         self: &Arc<Self>,
         order: impl FnOnce() -> Order,
     ) {
-        if let Some(order) = self.if_blocked(order) {
+        if let Some(order) = self.order_if_blocked(order) {
             let (sender, is_clear) = mpsc::channel::<()>();
             let _awaited = self.submit(order, || drop(sender));
             _ = is_clear.recv();
@@ -92,7 +98,7 @@ impl Scheduler {
     }
 
     /// Gives the order, if a job that had it would have to wait.
-    pub(in crate::io) fn if_blocked(
+    pub(in crate::io) fn order_if_blocked(
         &self,
         order: impl FnOnce() -> Order,
     ) -> Option<Order> {
@@ -104,14 +110,9 @@ impl Scheduler {
     /// Returns once there is room for more background work, which any async
     /// call becomes if it is cancelled.
     pub(crate) async fn until_room(&self) {
-        loop {
-            // A `Notified` sees `notify_waiters` from the moment it is made.
-            let notified = self.has_room.notified();
-            if self.jobs.lock().unwrap().background.len() < MAX_BACKGROUND {
-                return;
-            }
-            notified.await;
-        }
+        let count = || self.jobs.lock().unwrap().background.len();
+        wait_for(&self.has_room, || (count() < MAX_BACKGROUND).then_some(()))
+            .await
     }
 
     /// Forgets a job, and starts or wakes whatever waited only for it.
@@ -120,7 +121,7 @@ impl Scheduler {
         let was_just_full = jobs.background.len() == MAX_BACKGROUND;
         let waiting = jobs.remove(number).into_iter();
         let ready: Vec<_> = waiting
-            .filter_map(|(n, task)| jobs.unless_blocked(n, task))
+            .filter_map(|(n, task)| jobs.ready_or_enqueue(n, task))
             .collect();
         drop(jobs);
         ready.into_iter().for_each(|task| self.pool.push_as_task_ends(task));
@@ -132,8 +133,8 @@ impl Scheduler {
 
 impl Jobs {
     fn insert(&mut self, order: Order) -> u64 {
-        self.clock += 1;
-        let number = self.clock;
+        self.sequence += 1;
+        let number = self.sequence;
         self.on_files.extend(order.file.map(|(file, _)| (file, number)));
         self.unfinished.insert(number, Entry { order, ..Entry::default() });
         number
@@ -147,8 +148,8 @@ impl Jobs {
         entry.waiting
     }
 
-    /// Gives `task` back if its job can run now, and else has it wait.
-    fn unless_blocked(&mut self, number: u64, task: Task) -> Option<Task> {
+    /// Returns the task if it can run, and otherwise queues it behind its blocker.
+    fn ready_or_enqueue(&mut self, number: u64, task: Task) -> Option<Task> {
         let order = &self.unfinished[&number].order;
         let Some(blocker) = self.blocker(order, number) else {
             return Some(task);
@@ -158,7 +159,7 @@ impl Jobs {
         None
     }
 
-    /// A job that delays one with this order, which arrived at time `arrival`.
+    /// A job that delays one with this order, which has the number `arrival`.
     fn blocker(&self, order: &Order, arrival: u64) -> Option<u64> {
         if let Some((file, _)) = order.file
             && let Some(&(_, previous)) =
@@ -178,9 +179,9 @@ impl Drop for Awaited {
     fn drop(&mut self) {
         let jobs = &mut *self.0.jobs.lock().unwrap();
         if let Some(entry) = jobs.unfinished.get_mut(&self.1) {
-            jobs.clock += 1;
-            entry.background_since = Some(jobs.clock);
-            jobs.background.insert(jobs.clock, self.1);
+            jobs.sequence += 1;
+            entry.background_since = Some(jobs.sequence);
+            jobs.background.insert(jobs.sequence, self.1);
         }
     }
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use rustix::fs::Mode;
 use rustix::io::Errno;
 
-use super::dir::{Dir, permission_bits};
+use super::dir::permission_bits;
 use crate::count::{HolderId, WorkGuard};
 use crate::io::{Disk, Job, Order, Runner};
+use crate::mounts::Dir;
 use crate::mounts::stat::Stat;
 use crate::names::{Error, ErrorKind, Fault, Location, Result};
 
@@ -74,13 +75,13 @@ impl Access {
     pub(super) fn walk(&self, to: &Location) -> Result<Dir, Fault> {
         let Disk { mounts, shortcuts, .. } = &*self.disk;
         if to.file_name().is_none() {
-            return Ok(mounts.open(to)?.into());
+            return mounts.open(to);
         } else if let Some(dir) = shortcuts.follow(mounts, to) {
             return Ok(dir);
         }
-        let root = Dir::from(mounts.open(to)?);
         let mut names = to.relative_path().split('/');
-        let dir = names.try_fold(root, |dir, name| dir.enter(name))?;
+        let dir =
+            names.try_fold(mounts.open(to)?, |dir, name| dir.enter(name))?;
         shortcuts.remember(mounts, to.clone(), &dir);
         Ok(dir)
     }
@@ -93,7 +94,7 @@ impl Access {
     }
 
     /// Describes the location itself, without following it.
-    pub(super) fn stat(&self) -> Result<Stat, Fault> {
+    pub(in crate::io) fn stat(&self) -> Result<Stat, Fault> {
         self.parent().and_then(|(dir, name)| dir.stat(name))
     }
 
@@ -103,7 +104,8 @@ impl Access {
         self.parent()
     }
 
-    /// Like `parent`, for a change that the root cannot undergo.
+    /// Like `parent_to_change`, and refuses the dataset's root, which cannot be
+    /// renamed, replaced or removed.
     pub(super) fn parent_of_entry(&self) -> Result<(Dir, &str), Fault> {
         self.require_live()?;
         self.location.file_name().ok_or(ErrorKind::DatasetRoot)?;
@@ -124,7 +126,7 @@ impl Access {
     }
 
     /// Fails after a fence, so that a long operation stops.
-    pub(in crate::io) fn proceed(&self) -> Result<(), Fault> {
+    pub(in crate::io) fn check_fence(&self) -> Result<(), Fault> {
         Ok(self.guard.check()?)
     }
 }

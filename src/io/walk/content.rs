@@ -41,7 +41,7 @@ pub(crate) fn open(at: &Access, how: Open) -> Result<FileHandle, Fault> {
         Open::Append => OFlags::RDWR | OFlags::CREATE | OFlags::APPEND,
     };
     // After a fence there can be no handle, so nothing should change.
-    at.proceed()?;
+    at.check_fence()?;
     let Opened { file, stat, is_new } = open_regular(at, flags, FILE_MODE)?;
     let role = if how == Open::Append { Role::Appended } else { Role::Plain };
     let handle = FileHandle::new(OpenFile::new(at, (file, stat), role, None)?);
@@ -73,7 +73,7 @@ fn open_regular(
     let (file, stat) = dir.open_file(name, flags, mode)?;
     let is_new = old.is_none() && stat.metadata.len() == 0;
     if is_new {
-        at.disk.inodes.get(stat.id).forget_failure();
+        at.disk.inodes.forget_failure(stat.id);
     }
     Ok(Opened { file, stat, is_new })
 }
@@ -102,7 +102,7 @@ pub(crate) fn start_range(
     at: &Access,
     choose: impl FnOnce(u64) -> Range<u64>,
 ) -> Result<RangeStart, Fault> {
-    at.proceed()?;
+    at.check_fence()?;
     let Opened { file, stat, .. } = open_to_read(at)?;
     let range = choose(stat.metadata.len());
     let len = range.end.saturating_sub(range.start);
@@ -134,7 +134,7 @@ pub(in crate::io) fn open_copy(
     source: &Stat,
 ) -> Result<Opened, Fault> {
     // A fence stops a copy, so do not empty a file that cannot be filled.
-    at.proceed()?;
+    at.check_fence()?;
     let mode = at.mode.unwrap_or(permission_bits(source.metadata.mode));
     let to = open_regular(at, OFlags::WRONLY | OFlags::CREATE, mode)?;
     if to.stat.id == source.id {
@@ -155,7 +155,7 @@ impl Opened {
         let inode = at.disk.inodes.get(self.stat.id);
         if !self.is_new {
             self.file.set_len(0)?;
-            inode.forget_failure();
+            at.disk.inodes.forget_failure(self.stat.id);
         }
         let filled = fill(&self.file);
         inode.note_change();

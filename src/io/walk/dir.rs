@@ -10,24 +10,11 @@ use rustix::io::Errno;
 use rustix::path::Arg;
 
 use crate::count::WorkGuard;
+use crate::mounts::Dir;
 use crate::mounts::stat::{SEARCH, Stat};
-use crate::mounts::{Boundaries, Root};
 use crate::names::{ErrorKind, Fault, FileType};
 
-const NAMES_PER_FENCE_CHECK: usize = 64;
 const NO_FOLLOW: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
-
-pub(super) struct Dir {
-    pub(super) fd: OwnedFd,
-    pub(super) stat: Stat,
-    pub(super) boundaries: Boundaries,
-}
-
-impl From<Root> for Dir {
-    fn from(Root { fd, stat, boundaries }: Root) -> Self {
-        Self { fd, stat, boundaries }
-    }
-}
 
 impl Dir {
     /// Opens a directory on this one's mount, to look up names in it.
@@ -76,10 +63,8 @@ impl Dir {
         guard: &WorkGuard,
         mut visit: impl FnMut(&CStr) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        for (index, entry) in fs::Dir::new(self.fd.try_clone()?)?.enumerate() {
-            if index % NAMES_PER_FENCE_CHECK == 0 {
-                guard.check()?;
-            }
+        for entry in fs::Dir::new(self.fd.try_clone()?)? {
+            guard.check()?;
             let entry = entry?;
             if !matches!(entry.file_name().to_bytes(), b"." | b"..") {
                 visit(entry.file_name())?;

@@ -4,9 +4,8 @@ use rustix::fs::{self, Mode};
 use rustix::io::Errno;
 
 use super::Access;
-use super::dir::{
-    Dir, if_exists, not_empty, permission_bits, require_same_mount,
-};
+use super::dir::{if_exists, not_empty, permission_bits, require_same_mount};
+use crate::mounts::Dir;
 use crate::mounts::stat::Stat;
 use crate::names::{ErrorKind, Fault, Metadata};
 
@@ -32,17 +31,12 @@ pub(crate) fn create_dir_all(at: &Access) -> Result<(), Fault> {
         at.location.relative_path().split_terminator('/').peekable();
     let mut dir = at.walk(&at.location.dataset_root())?;
     while let Some(name) = names.next() {
-        match if_exists(dir.stat(name))? {
-            None => {
-                match fs::mkdirat(&dir.fd, name, at.mode.unwrap_or(DIR_MODE)) {
-                    Ok(()) | Err(Errno::EXIST) => {}
-                    Err(errno) => return Err(errno.into()),
-                }
-            }
-            Some(last) if last.metadata.is_file() && names.peek().is_none() => {
-                return Err(Errno::EXIST.into());
-            }
-            Some(_) => {}
+        let found = if_exists(dir.stat(name))?.map(|stat| stat.metadata);
+        if found.is_none() {
+            let made = fs::mkdirat(&dir.fd, name, at.mode.unwrap_or(DIR_MODE));
+            made.or_else(|e| if e == Errno::EXIST { Ok(()) } else { Err(e) })?;
+        } else if names.peek().is_none() && found.is_some_and(|m| m.is_file()) {
+            return Err(Errno::EXIST.into());
         }
         dir = dir.enter(name)?;
     }
@@ -85,7 +79,7 @@ pub(crate) fn remove_file(at: &Access) -> Result<(), Fault> {
         return Err(Errno::ISDIR.into());
     }
     dir.unlink(name)?;
-    at.disk.inodes.get(stat.id).forget_failure();
+    at.disk.inodes.forget_failure(stat.id);
     Ok(())
 }
 
@@ -107,10 +101,12 @@ pub(crate) fn rename(from: &Access, to: &Access) -> Result<(), Fault> {
     if let Some(failure) = from.disk.inodes.get(source.id).failure() {
         return Err(failure.into());
     }
-    if_exists(to_dir.stat(to_name).and_then(require_same_mount))
-        .map_err(at_destination)?;
+    let old = if_exists(to_dir.stat(to_name).and_then(require_same_mount));
+    let old = old.map_err(at_destination)?;
     fs::renameat(&from_dir.fd, from_name, &to_dir.fd, to_name)
-        .map_err(|errno| at_destination(not_empty(errno).into()))
+        .map_err(|errno| at_destination(not_empty(errno).into()))?;
+    old.inspect(|old| to.disk.inodes.forget_failure(old.id));
+    Ok(())
 }
 
 /// Checks a path that other code is about to be given, as far as it exists.

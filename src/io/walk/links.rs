@@ -5,7 +5,8 @@ use rustix::fs;
 use rustix::io::Errno;
 
 use super::Access;
-use super::dir::{Dir, require_same_mount};
+use super::dir::require_same_mount;
+use crate::mounts::Dir;
 use crate::names::{ErrorKind, Fault, Location};
 
 /// As on Linux. illumos allows 20.

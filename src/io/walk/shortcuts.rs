@@ -13,9 +13,8 @@ use std::sync::{Arc, RwLock};
 use camino::{Utf8Path, Utf8PathBuf};
 use rustix::fs::{self, Mode};
 
-use super::dir::Dir;
 use crate::mounts::stat::{FileId, SEARCH, Stat};
-use crate::mounts::{Boundaries, Mounts, Root};
+use crate::mounts::{Boundaries, Dir, Mounts};
 use crate::names::Location;
 
 /// The cache is emptied when it reaches this size.
@@ -38,7 +37,7 @@ impl Shortcuts {
         let address = |set: &Boundaries| set.as_ref().map(Arc::as_ptr);
         let is_unchanged = (stat.id, stat.mount_id) == known.identity
             && address(&boundaries) == address(&known.boundaries);
-        is_unchanged.then(|| Root { fd, stat, boundaries }.into())
+        is_unchanged.then_some(Dir { fd, stat, boundaries })
     }
 
     pub(super) fn remember(&self, mounts: &Mounts, at: Location, dir: &Dir) {

@@ -11,9 +11,10 @@ use uuid::Uuid;
 
 use super::Access;
 use super::content::FILE_MODE;
-use super::dir::{Dir, if_exists, permission_bits, require_file};
+use super::dir::{if_exists, permission_bits, require_file};
 use crate::io::file::{OpenFile, Role};
 use crate::io::{Disk, FileHandle};
+use crate::mounts::Dir;
 use crate::mounts::stat::Stat;
 use crate::names::{Fault, Location, Metadata};
 use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -133,16 +134,17 @@ impl Staging {
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL;
         let (file, stat) = staging.dir.open_file(&staging.name, flags, mode)?;
         staging.exists.store(true, SeqCst);
-        at.disk.inodes.get(stat.id).forget_failure();
+        at.disk.inodes.forget_failure(stat.id);
         Ok((file, stat, staging))
     }
 
     /// Gives a file that is already synced its final name, durably.
     pub(in crate::io) fn commit(&self, to: &Location) -> Result<(), Fault> {
         let (dir, to) = (&self.dir, to.file_name().expect("it is not a root"));
-        if_exists(dir.stat(to).and_then(require_file))?;
+        let old = if_exists(dir.stat(to).and_then(require_file))?;
         fs::renameat(&dir.fd, &self.name, &dir.fd, to)?;
         self.exists.store(false, SeqCst);
+        old.inspect(|old| self.disk.inodes.forget_failure(old.id));
         Ok(fs::fsync(&dir.fd)?)
     }
 

@@ -1,11 +1,13 @@
 //! Listing, walking and removing trees, which others may change meanwhile.
 
 use std::ffi::{CStr, CString};
+use std::io::ErrorKind::NotADirectory;
 
 use rustix::io::Errno;
 
 use super::Access;
-use super::dir::{Dir, if_exists, require_same_mount};
+use super::dir::{if_exists, require_same_mount};
+use crate::mounts::Dir;
 use crate::mounts::stat::{FileId, Stat};
 use crate::names::{Error, ErrorKind, Fault, Location, MAX_ENTRIES, Metadata};
 
@@ -40,7 +42,7 @@ pub(crate) fn list(at: &Access, recursive: bool) -> Result<Listing, Fault> {
         };
         if let Err(fault) = if_exists(outcome) {
             // One directory's failure does not end the listing, but a fence does.
-            at.proceed()?;
+            at.check_fence()?;
             lister.add(Err(fault.error_at("list", &place)))?;
         }
     }
@@ -103,24 +105,26 @@ pub(crate) fn remove_dir_all(at: &Access) -> Result<(), Fault> {
         let Step::Down(name) = step else {
             let name = cursor.up()?;
             let removed = cursor.dir().and_then(|d| Ok(d.remove_dir(&name)?));
-            if_exists(removed).map_err(cursor.blame(at, &name))?;
+            if_exists(removed).map_err(cursor.error_at(at, &name))?;
             continue;
         };
         let entered = if_exists(cursor.down(&name).map(drop));
-        if entered.map_err(cursor.blame(at, &name))?.is_none() {
+        if entered.map_err(cursor.error_at(at, &name))?.is_none() {
             continue;
         }
         steps.push(Step::Up);
         let dir = cursor.dir()?;
         dir.for_each_name(&at.guard, |name| {
             let removed = dir.stat(name).and_then(|stat| {
-                match require_same_mount(stat)?.metadata.is_dir() {
-                    true => steps.push(Step::Down(name.into())),
-                    false => dir.unlink(name)?,
+                if require_same_mount(stat)?.metadata.is_dir() {
+                    steps.push(Step::Down(name.into()));
+                } else {
+                    dir.unlink(name)?;
+                    at.disk.inodes.forget_failure(stat.id);
                 }
                 Ok(())
             });
-            if_exists(removed).map(drop).map_err(cursor.blame(at, name))
+            if_exists(removed).map(drop).map_err(cursor.error_at(at, name))
         })?;
     }
     Ok(())
@@ -162,13 +166,20 @@ impl Cursor {
             // The directory was moved, so go by names from the top.
             let (mut path, top) = (self.path.iter(), self.top.enter(c".")?);
             let found = path.try_fold(top, |dir, (name, _)| dir.enter(&**name));
-            self.current = if_exists(found)?;
+            self.current = match found {
+                Err(fault) if fault.io_kind() == NotADirectory => None,
+                found => if_exists(found)?,
+            };
         }
         Ok(name)
     }
 
     /// Names the entry that a removal failed at. The top is the path's parent.
-    fn blame(&self, at: &Access, name: &CStr) -> impl FnOnce(Fault) -> Fault {
+    fn error_at(
+        &self,
+        at: &Access,
+        name: &CStr,
+    ) -> impl FnOnce(Fault) -> Fault {
         move |fault| {
             let names = self.path.iter().map(|(name, _)| &**name);
             let below = names.chain([name]).skip(1).map(CStr::to_string_lossy);
