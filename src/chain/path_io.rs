@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use camino::Utf8PathBuf;
+use rustix::io::Errno;
 
 use super::mode::runner;
 use super::{
@@ -218,7 +219,14 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
 }
 
 impl<'lease, M: Mode> LeasedPath<'lease, M> {
-    fn admit(&self, action: &'static str) -> Result<Access> {
+    /// Counts an operation. No snapshot can be changed, even where it is a plain
+    /// directory that a test has made.
+    fn admit(&self, action: &'static str, changes: bool) -> Result<Access> {
+        if changes && self.location.snapshot().is_some() {
+            return Err(
+                Fault::from(Errno::ROFS).error_at(action, &self.location)
+            );
+        }
         let (lease, mode) = (self.disk.lease, self.creation_mode);
         Access::new(&lease.disk, lease.id, action, self.location(), mode)
     }
@@ -261,7 +269,8 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
         let path = self.clone();
         async move {
             path.until_room(action).await?;
-            path.admit(action)?.start(runner::<M>(), order, work).await
+            let at = path.admit(action, order.changes_a_path())?;
+            at.start(runner::<M>(), order, work).await
         }
     }
 
@@ -292,7 +301,7 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
     ) -> M::Output<'lease, ()> {
         if M::BLOCKS {
             let order = Order::new(&self.location, Use::Destroys);
-            let stored = (self.admit(action))
+            let stored = (self.admit(action, true))
                 .and_then(|at| at.run_here(order, |at| work(at, bytes)));
             return M::deliver(std::future::ready(stored));
         }
@@ -325,7 +334,8 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
         let order = Order::new(&self.location, Use::Destroys)
             .and(&to.location, Use::Destroys);
         self.until_room("move").await?;
-        let (from, to) = (self.admit("move")?, to.admit("move to")?);
+        let (from, to) =
+            (self.admit("move", true)?, to.admit("move to", true)?);
         let rename = move |from: &Access| entries::rename(from, &to);
         from.start(runner::<M>(), order, rename).await
     }
@@ -339,7 +349,8 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
             let take = self.wait_to("copy from", to.wait_to("copy to", take));
             slot = Some(take.await??);
         }
-        let (from, to) = (self.admit("copy from")?, to.admit("copy to")?);
+        let (from, to) =
+            (self.admit("copy from", false)?, to.admit("copy to", true)?);
         copy::copy(from, to, slot, runner::<M>()).await
     }
 

@@ -11,7 +11,7 @@ use disk_lease::{
     DiskId, DiskState, Holder, Lease, Location, Op, Operation, Release,
     ReleaseError,
 };
-use futures::future::try_join_all;
+use futures::future::{maybe_done, try_join_all};
 use futures::poll;
 use tokio::io::AsyncWriteExt;
 use tokio::time::{sleep, timeout};
@@ -111,7 +111,7 @@ async fn a_hung_fsync_is_named_and_stalls_nothing_else() {
     // Only now, or the kernel might write it back and leave the sync no work.
     file.write_all(b"durable").await.unwrap();
     let sync = start([file.sync_all()]).await;
-    until("the sync hangs", || hung() > 0).await;
+    until("the sync hangs", is_syncing).await;
     let healthy_io = check_usable(&sled, healthy).await;
     drop(sync);
     drop(file);
@@ -212,17 +212,21 @@ async fn copy_while_frozen(direction: Direction) {
     let copy = |name: &str| source.copy(&path(to, name));
 
     let begin = async |name: &str| {
-        let begun = start([copy(name)]).await;
+        // No disk is frozen yet, so even its first poll may see it finish.
+        let mut begun = Box::pin(maybe_done(copy(name)));
+        _ = poll!(tokio::task::unconstrained(&mut begun));
         until("the copy begins", || destination.dir.join(name).exists()).await;
         begun
     };
 
-    let resumed = begin("resumed").await;
+    let mut resumed = begin("resumed").await;
     let frozen = volume.freeze();
     let writes = occupy_threads(&holder).await;
     check_usable(&sled, ids[1]).await;
     drop(frozen);
-    assert_eq!(try_join_all(resumed).await.unwrap(), [LARGE as u64]);
+    resumed.as_mut().await;
+    assert_eq!(resumed.as_mut().take_output().unwrap().unwrap(), LARGE as u64);
+    drop(resumed);
     assert!(fs::read(destination.dir.join("resumed")).unwrap() == content);
     try_join_all(writes).await.unwrap();
 
@@ -275,6 +279,14 @@ fn hung() -> usize {
     let threads = fs::read_dir("/proc/self/task").unwrap().flatten();
     let stats = threads.flat_map(|t| fs::read_to_string(t.path().join("stat")));
     stats.filter(|stat| stat.contains(") D ")).count()
+}
+
+/// Whether one of this process's threads is asleep in `fsync`.
+fn is_syncing() -> bool {
+    let threads = fs::read_dir("/proc/self/task").unwrap().flatten();
+    let mut calls =
+        threads.flat_map(|t| fs::read_to_string(t.path().join("syscall")));
+    calls.any(|call| call.starts_with(&format!("{} ", libc::SYS_fsync)))
 }
 
 /// Gives the time that a durable write and a read took.

@@ -74,6 +74,10 @@ impl Order {
         Self { file: Some((address, id)), ..self }
     }
 
+    pub(crate) fn changes_a_path(&self) -> bool {
+        self.uses.iter().any(|u| matches!(u.1, Use::Changes | Use::Destroys))
+    }
+
     /// Whether this is the reading half of a copy between disks.
     pub(super) fn only_feeds_a_copy(&self) -> bool {
         matches!(self.uses[..], [(_, Use::CopiesFrom)])

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use rustix::fs::Mode;
-use rustix::io::Errno;
 
 use super::dir::permission_bits;
 use crate::count::{HolderId, WorkGuard};
@@ -98,16 +97,9 @@ impl Access {
         self.parent().and_then(|(dir, name)| dir.stat(name))
     }
 
-    /// Like `parent`, for a change.
-    pub(super) fn parent_to_change(&self) -> Result<(Dir, &str), Fault> {
-        self.require_live()?;
-        self.parent()
-    }
-
-    /// Like `parent_to_change`, and refuses the dataset's root, which cannot be
+    /// Like `parent`, and refuses the dataset's root, which cannot be
     /// renamed, replaced or removed.
     pub(super) fn parent_of_entry(&self) -> Result<(Dir, &str), Fault> {
-        self.require_live()?;
         self.location.file_name().ok_or(ErrorKind::DatasetRoot)?;
         self.parent()
     }
@@ -116,13 +108,6 @@ impl Access {
     pub(super) fn readable_dir(&self) -> Result<Dir, Fault> {
         let (parent, name) = self.parent()?;
         parent.enter_to_read(name)
-    }
-
-    pub(super) fn require_live(&self) -> Result<(), Fault> {
-        match self.location.snapshot() {
-            Some(_) => Err(Errno::ROFS.into()),
-            None => Ok(()),
-        }
     }
 
     /// Fails after a fence, so that a long operation stops.

@@ -60,10 +60,7 @@ fn open_regular(
     flags: OFlags,
     default_mode: Mode,
 ) -> Result<Opened, Fault> {
-    let (dir, name) = match flags == OFlags::RDONLY {
-        true => at.parent()?,
-        false => at.parent_to_change()?,
-    };
+    let (dir, name) = at.parent()?;
     // Merely opening a FIFO or a device has effects, so look first.
     let old = match flags.contains(OFlags::EXCL) {
         true => None,

@@ -21,12 +21,11 @@ pub(crate) fn try_exists(at: &Access) -> Result<bool, Fault> {
 }
 
 pub(crate) fn create_dir(at: &Access) -> Result<(), Fault> {
-    let (dir, name) = at.parent_to_change()?;
+    let (dir, name) = at.parent()?;
     Ok(fs::mkdirat(&dir.fd, name, at.mode.unwrap_or(DIR_MODE))?)
 }
 
 pub(crate) fn create_dir_all(at: &Access) -> Result<(), Fault> {
-    at.require_live()?;
     let mut names =
         at.location.relative_path().split_terminator('/').peekable();
     let mut dir = at.walk(&at.location.dataset_root())?;
@@ -48,7 +47,7 @@ pub(crate) fn sync_dir(at: &Access) -> Result<(), Fault> {
 }
 
 pub(crate) fn set_permissions(at: &Access, mode: u32) -> Result<(), Fault> {
-    let (dir, name) = at.parent_to_change()?;
+    let (dir, name) = at.parent()?;
     refuse_link(dir.stat(name)?)?;
     change_mode(&dir, name, permission_bits(mode))
 }

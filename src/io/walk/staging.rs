@@ -89,7 +89,6 @@ fn keep_owner(
 }
 
 pub(crate) fn tempfile(at: &Access) -> Result<FileHandle, Fault> {
-    at.require_live()?;
     let dir = at.walk(&at.location)?;
     let (file, stat, staging) = Staging::create(at, dir, PRIVATE)?;
     staging.remove()?;
@@ -97,7 +96,6 @@ pub(crate) fn tempfile(at: &Access) -> Result<FileHandle, Fault> {
 }
 
 pub(crate) fn sweep(at: &Access) -> Result<usize, Fault> {
-    at.require_live()?;
     let dir = at.readable_dir()?;
     let mut removed = 0;
     dir.for_each_name(&at.guard, |name| {
