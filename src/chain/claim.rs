@@ -200,7 +200,6 @@ impl Claim {
     /// As for an operation on a [`LeasedPath`]. In particular, the dataset must
     /// be offered and mounted, so a zvol has no path.
     pub async fn path(&self) -> Result<&Utf8Path> {
-        self.handle.note_path_given();
         path(&self.disk, &self.handle).await
     }
 

@@ -54,9 +54,9 @@ pub(crate) struct ClaimRecord {
     pub(crate) is_retracted: watch::Sender<bool>,
     /// The number of handles. Each hold shares it, for inventory to read.
     handles: Arc<AtomicUsize>,
-    /// Whether the path was given out since a reconciliation began to ask about
-    /// the claim. Whoever got it may have installed the zone again.
-    was_path_given: AtomicBool,
+    /// Whether the claim was looked up since a reconciliation began to ask about
+    /// it. Whoever found it may have started its use again.
+    was_found: AtomicBool,
     /// The requests that the consumer has been given for this claim.
     delivered: Mutex<Vec<Request>>,
     /// How many times the consumer has asked to be given them again.
@@ -65,11 +65,7 @@ pub(crate) struct ClaimRecord {
 
 /// A counted reference to a claim that has begun. Dropping it may call into the
 /// registry, so no lock may be held.
-pub(crate) struct ClaimHandle {
-    record: Arc<ClaimRecord>,
-    /// Whether a reconciliation made this handle, only to ask about the claim.
-    is_inquiry: bool,
-}
+pub(crate) struct ClaimHandle(Arc<ClaimRecord>);
 
 impl ClaimRecord {
     /// A claim with no parts yet. The caller counts as its one handle.
@@ -81,7 +77,7 @@ impl ClaimRecord {
             path: OnceLock::new(),
             is_retracted: watch::Sender::new(false),
             handles: Arc::new(AtomicUsize::new(1)),
-            was_path_given: AtomicBool::new(false),
+            was_found: AtomicBool::new(false),
             delivered: Mutex::default(),
             reminders: AtomicU64::new(0),
         }
@@ -161,29 +157,26 @@ impl ClaimRecord {
 impl ClaimHandle {
     /// The first handle, which the record has counted since it was made.
     pub(super) fn first(record: ClaimRecord) -> Self {
-        Self { record: Arc::new(record), is_inquiry: false }
+        Self(Arc::new(record))
     }
 
     pub(super) fn another(record: &Arc<ClaimRecord>) -> Self {
         record.handles.fetch_add(1, SeqCst);
-        Self { record: record.clone(), is_inquiry: false }
+        record.was_found.store(true, SeqCst);
+        Self(record.clone())
     }
 
-    /// A handle for a reconciliation to ask about the claim with.
+    /// A handle for a reconciliation to ask about the claim with. Like `another`
+    /// and `is_taken_up`, this is called under the table's lock.
     pub(super) fn inquiry(record: &Arc<ClaimRecord>) -> Self {
-        record.was_path_given.store(false, SeqCst);
-        record.handles.fetch_add(1, SeqCst);
-        Self { record: record.clone(), is_inquiry: true }
+        let handle = Self::another(record);
+        record.was_found.store(false, SeqCst);
+        handle
     }
 
-    pub(crate) fn note_path_given(&self) {
-        self.was_path_given.fetch_or(!self.is_inquiry, SeqCst);
-    }
-
-    /// Whether someone has taken up the claim since this inquiry began. The
-    /// count is read first, since a handle notes its path before it is dropped.
+    /// Whether anyone else has had a handle since this inquiry began.
     pub(super) fn is_taken_up(&self) -> bool {
-        self.handles.load(SeqCst) > 1 || self.was_path_given.load(SeqCst)
+        self.handles.load(SeqCst) > 1 || self.was_found.load(SeqCst)
     }
 }
 
@@ -191,14 +184,14 @@ impl Deref for ClaimHandle {
     type Target = Arc<ClaimRecord>;
 
     fn deref(&self) -> &Arc<ClaimRecord> {
-        &self.record
+        &self.0
     }
 }
 
 impl Clone for ClaimHandle {
     fn clone(&self) -> Self {
         self.handles.fetch_add(1, SeqCst);
-        Self { record: self.record.clone(), is_inquiry: self.is_inquiry }
+        Self(self.0.clone())
     }
 }
 

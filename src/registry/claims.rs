@@ -116,10 +116,10 @@ impl Consumer {
     ///
     /// A claim is left for a later call while it has a handle, or while a retry
     /// with its key and root does, since that zone may be about to be installed.
-    /// So is one whose [`path`](Claim::path) is taken elsewhere while `exists` runs.
-    /// Usually every claim has one and `exists` is never called, so call this
-    /// on every pass. The claims of [`replace_setting`](Self::replace_setting)
-    /// are left alone too. Cancel-safe.
+    /// So is one that is looked up while `exists` runs, since whoever found it may
+    /// have started its use again. Usually every claim has a handle and
+    /// `exists` is never called, so call this on every pass. The claims of
+    /// [`replace_setting`](Self::replace_setting) are left alone too. Cancel-safe.
     ///
     /// ```
     /// # use disk_lease::{Claim, testing::TestSled};

@@ -1,5 +1,6 @@
 //! Who asks a claim to let go, and how its consumer hears of it.
 
+use std::collections::BTreeSet;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -254,26 +255,31 @@ async fn an_old_answer_retracts_no_use_that_began_after_it() -> TestResult {
     let rig = Rig::new().await;
     let zones = rig.registry().consumer("zones");
     let begin = |key: &str| zones.prepare_zone_claim(key).map(|p| p.begin());
-    for key in ["claimed anew", "inspected", "kept", "listed", "reinstalled"] {
+    for key in ["claimed anew", "found", "inspected", "kept", "unused"] {
         drop(begin(key)?);
     }
     let kept = std::sync::OnceLock::new();
+    // No zone is there when the question is asked, and then something happens.
     let exists = async |claim: &Claim| {
-        // The zone is not there, and meanwhile another task finds its claim.
-        let found = zones.claims().into_iter().find(|c| c == claim).unwrap();
         match claim.key() {
             "claimed anew" => drop(begin(claim.key())?),
+            // Another task could boot the zone by name, with no call to us.
+            "found" => drop(zones.claims()),
             "inspected" => _ = claim.path().await?,
-            "kept" => kept.set(found).unwrap(),
-            "reinstalled" => _ = found.path().await?,
+            "kept" => kept.set(claim.clone()).unwrap(),
             _ => {}
         }
         anyhow::Ok(false)
     };
     zones.reconcile_claims(exists).await?;
-    let keys =
-        || Vec::from_iter(zones.claims().iter().map(|c| c.key().to_owned()));
-    assert_eq!(keys(), ["claimed anew", "kept", "reinstalled"]);
+    let keys = || {
+        BTreeSet::from_iter(zones.claims().iter().map(|c| c.key().to_owned()))
+    };
+    assert!(
+        keys().iter().eq(["claimed anew", "found", "kept"]),
+        "{:?}",
+        keys()
+    );
 
     drop(kept);
     zones.reconcile_claims(async |_| anyhow::Ok(false)).await?;
