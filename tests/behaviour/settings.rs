@@ -23,6 +23,12 @@ fn start_move(rig: &Rig, disk: Option<DiskId>) -> Underway {
     call.map_err(drop).expect("the closure is called")
 }
 
+async fn unset(rig: &Rig, key: &str) {
+    let dumps = rig.registry().consumer("dumps");
+    let unset = dumps.replace_setting(key, None, async |_| Ok::<_, ()>(()));
+    unset.await.unwrap().unwrap();
+}
+
 /// The number of holders of each of the rig's two disks.
 fn held(rig: &Rig) -> [usize; 2] {
     let status = |disk| rig.registry().disk_status(disk).unwrap();
@@ -87,14 +93,12 @@ async fn a_second_call_waits_for_one_whose_caller_gave_up() {
     let rig = Rig::new().await;
     let first = start_move(&rig, Some(rig.id));
     first.cancel();
-    let dumps = rig.registry().consumer("dumps");
-    let unset =
-        |key| dumps.replace_setting(key, None, async |_| Ok::<_, ()>(()));
+    let unset = |key| unset(&rig, key);
     assert!(timeout(Duration::from_millis(5), unset(KEY)).await.is_err());
-    soon(unset("another setting")).await.unwrap().unwrap();
+    soon(unset("another setting")).await;
     first.end(Ending::Succeeds);
     assert_eq!(held(&rig), [1, 0]);
-    soon(unset(KEY)).await.unwrap().unwrap();
+    soon(unset(KEY)).await;
     assert_eq!(held(&rig), [0, 0]);
 }
 
