@@ -9,7 +9,6 @@ use tokio::sync::Semaphore;
 use super::copy_slots::CopySlots;
 use super::file::Inodes;
 use super::sched::Scheduler;
-use super::walk::Shortcuts;
 use super::{Job, Order, Runner};
 use crate::count::{ClaimTable, Gate};
 use crate::mounts::Mounts;
@@ -34,7 +33,6 @@ pub(crate) struct Disk {
     pub(crate) copy_slots: CopySlots,
     pub(crate) scheduler: Arc<Scheduler>,
     pub(super) inodes: Inodes,
-    pub(super) shortcuts: Shortcuts,
     /// The temporary names that are in use, which a sweep must leave alone.
     pub(super) temporary_names: Mutex<HashSet<String>>,
 }
@@ -61,7 +59,6 @@ impl Disk {
             copy_slots: CopySlots::default(),
             scheduler: Scheduler::new(log),
             inodes: Inodes::default(),
-            shortcuts: Shortcuts::default(),
             temporary_names: Mutex::default(),
         }
     }
@@ -90,7 +87,6 @@ impl Disk {
     /// Gives up what only a disk in use needs.
     pub(crate) fn retire(&self) {
         self.scheduler.pool.retire();
-        self.shortcuts.clear();
         self.gate.shrink();
     }
 }

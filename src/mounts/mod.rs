@@ -4,13 +4,14 @@
 mod open;
 mod place;
 mod reader;
+mod shortcuts;
 #[cfg(feature = "testing")]
 pub(crate) mod simulated;
 pub(crate) mod stat;
 pub(crate) mod system;
 pub(crate) mod table;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::sync::{Arc, OnceLock, RwLock, mpsc};
 
@@ -27,9 +28,7 @@ use crate::names::{DatasetName, Fault, Location, PoolName, Result};
 pub(crate) struct Mounts {
     root: Utf8PathBuf,
     source: Source,
-    /// The roots that have been checked against a table, so that an operation
-    /// need not read one.
-    verified: RwLock<BTreeMap<(PoolName, DatasetName), open::Verified>>,
+    shortcuts: RwLock<HashMap<Location, shortcuts::Shortcut>>,
     observer: OnceLock<Arc<dyn Fn() + Send + Sync>>,
 }
 
@@ -52,8 +51,8 @@ impl Mounts {
     }
 
     fn with_source(root: Utf8PathBuf, source: Source) -> Arc<Self> {
-        let (verified, observer) = Default::default();
-        Arc::new(Self { root, source, verified, observer })
+        let (shortcuts, observer) = Default::default();
+        Arc::new(Self { root, source, shortcuts, observer })
     }
 
     pub(crate) fn root(&self) -> &Utf8Path {

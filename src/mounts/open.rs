@@ -15,9 +15,6 @@ use super::table::Mount;
 use super::{Mounts, Reading, Source, path_from};
 use crate::names::{ErrorKind, Fault, Location};
 
-/// Past this many verified roots, all are forgotten, so that the roots of
-/// destroyed datasets do not pile up.
-const MAX_VERIFIED: usize = 16 * 1024;
 /// How long a snapshot's expired mount is given to go.
 const EXPIRY_WAIT: Duration = Duration::from_secs(10);
 const EXPIRY_POLL: Duration = Duration::from_millis(2);
@@ -32,13 +29,6 @@ pub(crate) struct Dir {
 /// Directories that count as mount points, if the table is simulated.
 pub(crate) type Boundaries = Option<Arc<BTreeSet<FileId>>>;
 
-/// A directory that was found to be a dataset's root.
-#[derive(Clone)]
-pub(super) struct Verified {
-    path: Arc<Utf8Path>,
-    stat: Stat,
-}
-
 impl Mounts {
     /// Opens the root of the location's dataset or snapshot. Blocks.
     ///
@@ -52,7 +42,7 @@ impl Mounts {
         Ok(Dir { boundaries: self.boundaries(), ..root })
     }
 
-    pub(crate) fn boundaries(&self) -> Boundaries {
+    pub(super) fn boundaries(&self) -> Boundaries {
         match &self.source {
             #[cfg(feature = "testing")]
             Source::Simulated(simulated) => Some(simulated.boundaries()),
@@ -79,13 +69,10 @@ impl Mounts {
             let path = self.root.as_path();
             return Ok((open_root(CWD, path.as_str())?, path.into()));
         }
-        let key = (location.pool(), location.dataset().clone());
-        let verified = self.verified.read().unwrap().get(&key).cloned();
-        if let Some(Verified { path, stat }) = verified
-            && let Ok(root) = open_root(CWD, path.as_str())
-            && (root.stat.id, root.stat.mount_id) == (stat.id, stat.mount_id)
-        {
-            return Ok((root, path));
+        let (disk, pool) = (location.disk(), location.pool());
+        let key = Location::new(disk, pool, location.dataset().clone());
+        if let Some(known) = self.reopen(&key) {
+            return Ok(known);
         }
 
         let (root, path, is_confirmed) = match self.source {
@@ -95,16 +82,10 @@ impl Mounts {
             }
             _ => self.find_mount(location)?,
         };
-        let path = Arc::<Utf8Path>::from(path);
         if is_confirmed {
-            let mut verified = self.verified.write().unwrap();
-            if verified.len() >= MAX_VERIFIED {
-                verified.clear();
-            }
-            let (path, stat) = (path.clone(), root.stat);
-            verified.insert(key, Verified { path, stat });
+            self.add_shortcut(&key, &path, &root);
         }
-        Ok((root, path))
+        Ok((root, path.into()))
     }
 
     fn find_directory(&self, location: &Location) -> Result<Dir, Fault> {

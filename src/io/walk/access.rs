@@ -72,16 +72,16 @@ impl Access {
     /// A directory of the dataset. It is opened afresh each time, so that an
     /// idle dataset can be unmounted (invariant 4).
     pub(super) fn walk(&self, to: &Location) -> Result<Dir, Fault> {
-        let Disk { mounts, shortcuts, .. } = &*self.disk;
+        let mounts = &self.disk.mounts;
         if to.file_name().is_none() {
             return mounts.open(to);
-        } else if let Some(dir) = shortcuts.follow(mounts, to) {
+        } else if let Some((dir, _)) = mounts.reopen(to) {
             return Ok(dir);
         }
         let mut names = to.relative_path().split('/');
         let dir =
             names.try_fold(mounts.open(to)?, |dir, name| dir.enter(name))?;
-        shortcuts.remember(mounts, to.clone(), &dir);
+        mounts.add_shortcut(to, &mounts.real_path(to), &dir);
         Ok(dir)
     }
 

@@ -5,9 +5,7 @@ pub(crate) mod content;
 mod dir;
 pub(crate) mod entries;
 pub(crate) mod links;
-mod shortcuts;
 pub(crate) mod staging;
 pub(crate) mod tree;
 
 pub(crate) use access::Access;
-pub(super) use shortcuts::Shortcuts;
