@@ -51,7 +51,8 @@
 //! | [`DiskSpec`], [`Generation`] | A disk, and the version of the list that wants it |
 //! | [`Recovery`] | The chance, at start-up, to claim what outlived the last process |
 //! | [`Release`] → [`Relinquished`] | A disk that is leaving, and the proof that it has been let go |
-//! | [`Withdrawal`] → [`Withdrawn`] | The same for one dataset |
+//! | [`Withdrawal`] | A dataset that is being taken out of use |
+//! | [`Withdrawn`] | The proof that [`Registry::destroy_dataset`] lends to its closure |
 //!
 //! A holder that will not let go can be cut off by a [fence](Release::fence). Before
 //! each proof, an [`Audit`] looks for processes that use the pool with no lease.

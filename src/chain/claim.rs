@@ -17,7 +17,7 @@ use crate::threads::timer;
 /// go**, so `?` and cancellation strand nothing. No fence ends it.
 ///
 /// Gather everything that a zone needs, and call [`begin`](Self::begin) just
-/// before the first step that could outlive this process's knowledge of it.
+/// before the first step that leaves something behind, such as installing it.
 ///
 /// One that is never begun holds a disk around work that a fence cannot stop,
 /// such as a write to a raw device. Move it into the task or blocking closure
@@ -151,8 +151,8 @@ impl PendingClaim {
 
     /// Says that the use may now begin, so that dropping no longer lets go.
     ///
-    /// Each call makes a claim of its own, even if an earlier one has its key
-    /// and place.
+    /// A retry makes a new claim, even with the same key and place. The earlier
+    /// one stands until it too is retracted.
     pub fn begin(self) -> Claim {
         Claim { handle: self.disk.claims.begin(self.record), disk: self.disk }
     }
@@ -176,7 +176,7 @@ impl Claim {
         &self.handle.id.key
     }
 
-    /// What it first claimed.
+    /// The claim's root, which is the place that it was prepared for.
     pub fn location(&self) -> Location {
         self.handle.root().location.clone()
     }
@@ -188,9 +188,9 @@ impl Claim {
 
     /// The real, absolute path of [`location`](Self::location).
     ///
-    /// The first call checks where the dataset is mounted, and later ones repeat
-    /// its answer. A zone's root that is not mounted yet is given its place in
-    /// the parent's directory, where installing the zone will create it.
+    /// The first call that succeeds finds where the dataset is mounted, and later
+    /// ones repeat its answer. A zone's root that is not mounted yet is given its
+    /// place in the parent's directory, where installing the zone will create it.
     ///
     /// What is done with the path is not confined to the dataset, and sees only
     /// the bytes of files that were flushed or closed. Cancel-safe.

@@ -46,7 +46,7 @@ impl<'lease, M: Mode> ManagedDisk<'lease, M> {
         self.lease.disk.spec.pool()
     }
 
-    /// The lease, to lend on or to hear a release request from.
+    /// The lease, which can lend another or wait for a release request.
     pub fn lease(self) -> &'lease Lease {
         self.lease
     }

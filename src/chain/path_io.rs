@@ -41,7 +41,8 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
     }
 
     /// Copies the file's content and permissions to `to`, and gives the number
-    /// of bytes.
+    /// of bytes. `to` may be on another disk, and [`Leases`](crate::Leases) holds
+    /// both. Like [`write`](Self::write), this is neither atomic nor durable.
     ///
     /// A cancelled copy runs on, as tokio's does, until it ends or the owner
     /// asks for either of its disks or datasets. If that cuts it short, the
@@ -101,7 +102,8 @@ impl<'lease, M: Mode> LeasedPath<'lease, M> {
         M::deliver(async { Ok(LeasedFile::new(opened.await?)) })
     }
 
-    /// Starts a file that will replace this one. See [`StagedFile`].
+    /// Starts a file that will create or replace this one, in a directory that
+    /// must exist. See [`StagedFile`].
     pub fn stage(&self) -> M::Output<'lease, StagedFile<'lease, M>> {
         let staged = self.run("stage", Use::Changes, staging::stage);
         M::deliver(async { Ok(StagedFile::new(staged.await?)) })

@@ -61,6 +61,10 @@ impl<'lease> LeasedPath<'lease> {
     /// Opens the file, and streams the range that `choose` picks, given the
     /// file's length. See [`FileStream`].
     ///
+    /// The range is not cut down to that length, so use `end.min(len)` for one that
+    /// a client sent. Past the end of the file, the stream gives an error. An empty
+    /// or reversed range gives an empty stream.
+    ///
     /// Opening, the metadata and the first 192 KiB take one trip to the disk's
     /// threads. `choose` runs there, so it must not block.
     #[track_caller]

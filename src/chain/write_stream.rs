@@ -17,7 +17,11 @@ use crate::names::{Fault, Result};
 /// Writing a stream.
 impl<'lease> LeasedPath<'lease> {
     /// Writes `body` at `offset` in a file that exists, closes the file, and
-    /// gives the number of bytes. The rest of the file is left as it was.
+    /// gives the number of bytes. The rest of the file is left as it was, and any
+    /// gap before `offset` reads as zeros. This does not sync the file.
+    ///
+    /// [Create](Self::create) the file before an upload's first chunk. For a body
+    /// that is the whole file, use [`stage_stream`](Self::stage_stream).
     ///
     /// The buffers are not copied, and up to 768 KiB more are received while
     /// the disk writes. If this is cancelled, the file has some first part of

@@ -82,8 +82,8 @@ pub enum ErrorKind {
     /// A location is not on the leased disk.
     #[error("it is not on the leased disk")]
     WrongDisk,
-    /// An earlier claim with the same key still stands, and holds some other
-    /// place. See [`Consumer::prepare_claim`](crate::Consumer::prepare_claim).
+    /// An earlier claim with the same key still stands, and has volumes or is on
+    /// another place. See [`Consumer::prepare_claim`](crate::Consumer::prepare_claim).
     #[error(
         "an earlier claim with this key holds other places (end its use, and retract it)"
     )]
@@ -306,8 +306,8 @@ impl Error {
         self.0.fault.kind()
     }
 
-    /// Whether the disk or dataset cannot be had just now, which a server would
-    /// report as 503, as opposed to a bad request or failed I/O.
+    /// Whether the disk, the dataset or a claim's key cannot be had just now. A
+    /// server would report that as 503, unlike a bad request or failed I/O.
     pub fn is_unavailable(&self) -> bool {
         use ErrorKind::*;
         matches!(

@@ -16,16 +16,19 @@ impl Consumer {
     /// Claims a zone's root, a directory, a snapshot or a zvol. It need not
     /// exist or be offered yet.
     ///
-    /// A key names one use, as a name does one zone, so a request for a claim is
-    /// always a reason to stop whatever has its key. For that to hold, a key whose
-    /// claim still stands can be claimed again only if that claim is on this same
-    /// place and has no volumes. Before any other retry of a failed start, end its
-    /// claim with [`reconcile_claims`](Self::reconcile_claims).
+    /// A key names one use, such as one zone, so a request for a claim is always a
+    /// reason to stop whatever has its key. Once a claim has begun, this consumer
+    /// cannot use its key again until it ends. The exception is a retry on the
+    /// same place, when the earlier claim has no volumes.
+    ///
+    /// So if a zone with volumes fails to start, remove the zone and end its claim
+    /// before you try again, even with the same volumes.
+    /// [`reconcile_claims`](Self::reconcile_claims) is the usual way.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::KeyInUse`], or if the dataset is withdrawn or its disk is not
-    /// managed.
+    /// [`ErrorKind::KeyInUse`] if the key cannot be used again yet. It also fails
+    /// if the dataset is withdrawn, or its disk is not managed.
     #[track_caller]
     pub fn prepare_claim(
         &self,
@@ -41,15 +44,16 @@ impl Consumer {
     /// [`lease_any`](Self::lease_any) does, and claims the root of the zone
     /// `name` there. The claim's key is `name`.
     ///
-    /// While a claim with that key stands, as after a failed start, its root is
-    /// claimed again, since the zone may be installed there.
+    /// If a claim with that key still stands, as after a failed start, this
+    /// chooses the same disk, since the zone may be installed there.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::NotOffered`] if no disk will do, and
-    /// [`ErrorKind::InvalidName`]. Also as for
-    /// [`prepare_claim`](Self::prepare_claim), if the standing claim has volumes,
-    /// or its disk is leaving.
+    /// [`ErrorKind::NotOffered`] if no managed disk offers the dataset, and
+    /// [`ErrorKind::InvalidName`] if `name` cannot be a dataset's. A retry fails
+    /// with [`ErrorKind::KeyInUse`] if the earlier claim has volumes, and also
+    /// fails if the disk of its root is leaving. In either case, end that claim
+    /// first, as [`prepare_claim`](Self::prepare_claim) describes.
     #[track_caller]
     pub fn prepare_zone_claim(
         &self,
@@ -73,15 +77,16 @@ impl Consumer {
         self.find_claims(None)
     }
 
-    /// Returns one of this consumer's claims that is asked to let go, whether or
-    /// not it has a handle. Each request is given once for each claim, unless
-    /// you call [`ask_again_after`](Claim::ask_again_after).
+    /// Waits until one of this consumer's claims is asked to let go, and returns a
+    /// new handle to it, with the reason. That includes the claims of failed
+    /// starts, so one zone can be named twice. Each request is given once for each
+    /// claim, unless you call [`ask_again_after`](Claim::ask_again_after).
     ///
     /// Cancel-safe, so a manager of many zones can make it one arm of its
-    /// `select!`. Such a manager halts the zone that the claim's key names, and
-    /// then drops any other handle that it keeps for that zone. This speaks only
-    /// for claims. A lease has its own
-    /// [`release_requested`](crate::Lease::release_requested).
+    /// `select!`. Such a manager halts the zone that the claim's key names, retracts
+    /// the claim, and drops any other handle that it keeps for that zone. A request
+    /// for a lease does not come here, but through
+    /// [`Lease::release_requested`](crate::Lease::release_requested).
     ///
     /// ```
     /// # use disk_lease::testing::TestSled;
@@ -111,15 +116,20 @@ impl Consumer {
         }
     }
 
-    /// Retracts each claim that has no handle left, and whose use `exists` says
-    /// is gone. So a start that fails can simply return its error.
+    /// Cleans up after failed starts, so that one can simply return its error.
     ///
-    /// A claim is left for a later call while it has a handle, or while a retry
-    /// with its key and root does, since that zone may be about to be installed.
-    /// So is one that is looked up while `exists` runs, since whoever found it may
-    /// have started its use again. Usually every claim has a handle and
-    /// `exists` is never called, so call this on every pass. The claims of
-    /// [`replace_setting`](Self::replace_setting) are left alone too. Cancel-safe.
+    /// This calls `exists` with each claim that has no handle left. `exists` may
+    /// remove the zone, and returns whether the claim's use still exists. If it
+    /// returns `false`, the claim is retracted. Usually every claim has a handle
+    /// and `exists` is never called, so call this on every pass. Cancel-safe.
+    ///
+    /// These claims are left standing:
+    ///
+    /// - One whose retry, with the same key and root, has a handle. That zone may
+    ///   be about to be installed.
+    /// - One that is looked up while `exists` runs, as by [`claims`](Self::claims),
+    ///   since whoever found it may have started its use again.
+    /// - One that [`replace_setting`](Self::replace_setting) made.
     ///
     /// ```
     /// # use disk_lease::{Claim, testing::TestSled};

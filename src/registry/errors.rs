@@ -91,8 +91,8 @@ pub enum FactError {
     /// A dataset that encloses the one offered is withdrawn.
     #[error("cannot offer a dataset within {0}, which is withdrawn")]
     ParentWithdrawn(DatasetName),
-    /// A destroy of the dataset has its [`Withdrawn`](crate::Withdrawn), or is
-    /// waiting for it.
+    /// A [destroy](crate::Registry::destroy_dataset) of the dataset is running, or
+    /// is waiting for the dataset's users to let go.
     #[error("cannot offer {0} while it is being destroyed")]
     ProofHeld(DatasetName),
     /// A first offer could not read the mount table, for this reason.

@@ -132,7 +132,7 @@ pub struct DiskStatus {
     pub waiting_for: Vec<Wait>,
     /// The datasets that it offers.
     pub datasets: Vec<DatasetName>,
-    /// Its withdrawn datasets, drained or not.
+    /// Its withdrawn datasets, whether or not they have been let go.
     pub withdrawals: Vec<WithdrawalStatus>,
 }
 
@@ -269,7 +269,7 @@ pub enum Wait {
 /// # #[tokio::main] async fn main() -> std::io::Result<()> {
 /// # let sled = TestSled::new(1).await;
 /// # let (registry, id) = (sled.registry(), sled.disk_ids()[0]);
-/// let proof = registry.withdraw_dataset(id, DatasetName::DEBUG)?.withdrawn().await?;
+/// registry.withdraw_dataset(id, DatasetName::DEBUG)?.withdrawn().await?;
 /// assert!(registry.disk_status(id).unwrap().withdrawals[0].drained);
 /// # Ok(()) }
 /// ```

@@ -16,8 +16,10 @@ use crate::names::{DiskSpec, Location, Result};
 /// A new registry's chance to learn what outlived the last process. No proof is
 /// given until it is [finished](Self::finish).
 ///
-/// It finds and claims on any disk that is wanted or adopted, even one that is
-/// releasing, which no [`Consumer`] can.
+/// A new registry has no intent, disks, offers or claims. Give it its intent and
+/// adopt every imported pool, and then claim each survivor here. Unlike a
+/// [`Consumer`], this can locate and claim on any disk that is wanted or adopted,
+/// even one that is releasing.
 ///
 /// ```
 /// # use disk_lease::{DiskSpec, Registry, RegistryConfig};
@@ -38,10 +40,15 @@ use crate::names::{DiskSpec, Location, Result};
 pub struct Recovery(pub(super) Arc<Shared>);
 
 impl Recovery {
-    /// Claims a survivor's root and volumes for `consumer`. Its use has
-    /// begun already. `root` may be a zvol too. Keep the handle with a
-    /// zone, or else [`reconcile_claims`](Consumer::reconcile_claims) asks
-    /// about it as it does about a failed start.
+    /// Claims the root and volumes of something that outlived the last process,
+    /// such as a running zone. The claim has already begun, and `root` may be a
+    /// zvol. Keep the handle for as long as the zone runs, or
+    /// [`reconcile_claims`](Consumer::reconcile_claims) will take it for a failed
+    /// start.
+    ///
+    /// Call this once for each survivor. It never refuses a key, so a second call
+    /// makes a second claim, which has to be retracted too. The datasets need not
+    /// be offered yet, but [`Claim::path`] fails until the root's is.
     ///
     /// # Errors
     ///

@@ -123,15 +123,21 @@ impl TestSled {
 
     /// Creates and mounts a dataset, and gives its root. One that is not nested
     /// in an offered dataset has still to be offered.
+    ///
+    /// A claim creates nothing, so call this where a real zone would be installed.
+    /// Until then, `locate` takes the zone's root for a path in its parent.
     pub fn create_dataset(&self, id: DiskId, dataset: DatasetName) -> Location {
         let root = self.location(id, dataset);
         self.pools.create(&root.zfs_name()).expect("the dataset is new");
         root
     }
 
-    /// The pools, for delegated datasets, snapshots and unmounting. Their
-    /// [`registry`](TestPools::registry) is a restart: it knows nothing, and
-    /// this sled's methods go on using the first one.
+    /// The pools, for delegated datasets, snapshots and unmounting.
+    ///
+    /// To simulate a restart, call their [`registry`](TestPools::registry). You are
+    /// the owner of that new registry, so give it intent, adopt each disk by its
+    /// [`spec`](Self::spec), finish its recovery and offer the datasets again. This
+    /// sled's methods, such as [`expunge`](Self::expunge), still act on the first.
     pub fn pools(&self) -> &TestPools {
         &self.pools
     }
