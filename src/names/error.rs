@@ -85,7 +85,8 @@ pub enum ErrorKind {
     /// An earlier claim with the same key still stands, and has volumes or is on
     /// another place. See [`Consumer::prepare_claim`](crate::Consumer::prepare_claim).
     #[error(
-        "an earlier claim with this key holds other places (end its use, and retract it)"
+        "an earlier claim with this key has volumes or is on another place \
+         (end its use, and retract it)"
     )]
     KeyInUse,
 

@@ -211,15 +211,14 @@ async fn copy_while_frozen(direction: Direction) {
     source.write(&content).await.unwrap();
     let copy = |name: &str| source.copy(&path(to, name));
 
-    let begin = async |name: &str| {
-        // No disk is frozen yet, so even its first poll may see it finish.
-        let mut begun = Box::pin(maybe_done(copy(name)));
-        _ = poll!(tokio::task::unconstrained(&mut begun));
+    let has_begun = async |name: &str| {
         until("the copy begins", || destination.dir.join(name).exists()).await;
-        begun
     };
 
-    let mut resumed = begin("resumed").await;
+    // No disk is frozen yet, so even its first poll may see a copy finish.
+    let mut resumed = Box::pin(maybe_done(copy("resumed")));
+    _ = poll!(tokio::task::unconstrained(&mut resumed));
+    has_begun("resumed").await;
     let frozen = volume.freeze();
     let writes = occupy_threads(&holder).await;
     check_usable(&sled, ids[1]).await;
@@ -230,7 +229,9 @@ async fn copy_while_frozen(direction: Direction) {
     assert!(fs::read(destination.dir.join("resumed")).unwrap() == content);
     try_join_all(writes).await.unwrap();
 
-    let cancelled = begin("cancelled").await;
+    let mut cancelled = copy("cancelled");
+    _ = poll!(tokio::task::unconstrained(&mut cancelled));
+    has_begun("cancelled").await;
     let frozen = volume.freeze();
     drop(occupy_threads(&holder).await);
     let mut copies: Vec<_> =
