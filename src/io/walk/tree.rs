@@ -95,8 +95,8 @@ impl Lister<'_> {
 pub(crate) fn remove_dir_all(at: &Access) -> Result<(), Fault> {
     let (parent, name) = at.parent_of_entry()?;
     let top = require_same_mount(parent.stat(name)?)?.metadata;
-    if top.is_symlink() {
-        return Ok(parent.unlink(name)?);
+    if !top.is_dir() && !top.is_symlink() {
+        return Err(Errno::NOTDIR.into());
     }
     let name = CString::new(name).expect("a location has no NUL");
     let (mut cursor, mut steps) = (Cursor::new(parent), vec![Step::Down(name)]);
@@ -108,7 +108,13 @@ pub(crate) fn remove_dir_all(at: &Access) -> Result<(), Fault> {
             if_exists(removed).map_err(cursor.error_at(at, &name))?;
             continue;
         };
-        let entered = if_exists(cursor.down(&name).map(drop));
+        let entered = match cursor.down(&name).map(drop) {
+            // It is no longer a directory, or it is the top and a symlink.
+            Err(fault) if is_not_a_directory(&fault) => {
+                if_exists(cursor.dir()?.unlink(&name)).map(|_| None)
+            }
+            entered => if_exists(entered),
+        };
         if entered.map_err(cursor.error_at(at, &name))?.is_none() {
             continue;
         }
@@ -128,6 +134,10 @@ pub(crate) fn remove_dir_all(at: &Access) -> Result<(), Fault> {
         })?;
     }
     Ok(())
+}
+
+fn is_not_a_directory(fault: &Fault) -> bool {
+    fault.kind() == ErrorKind::Symlink || fault.io_kind() == NotADirectory
 }
 
 /// A place in a tree. It keeps two descriptors, however deep that is.
@@ -167,7 +177,7 @@ impl Cursor {
             let (mut path, top) = (self.path.iter(), self.top.enter(c".")?);
             let found = path.try_fold(top, |dir, (name, _)| dir.enter(&**name));
             self.current = match found {
-                Err(fault) if fault.io_kind() == NotADirectory => None,
+                Err(fault) if is_not_a_directory(&fault) => None,
                 found => if_exists(found)?,
             };
         }
