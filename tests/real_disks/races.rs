@@ -2,9 +2,9 @@
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use camino::Utf8Path;
 use disk_lease::{Blocking, LeasedPath};
@@ -25,6 +25,14 @@ const SIGHTINGS: usize = 2000;
 struct Sightings {
     allowed: usize,
     refused: usize,
+}
+
+/// Leaves a state in place for up to about as long as one attempt takes. A yield
+/// would return at once on an idle machine, and the state would seldom be seen.
+fn linger() {
+    static CALLS: AtomicU64 = AtomicU64::new(0);
+    let step = CALLS.fetch_add(1, Ordering::Relaxed) % 5;
+    thread::sleep(Duration::from_micros(100 * step));
 }
 
 /// Calls `disturb` on another thread, and `attempt` on this one until it has
@@ -71,7 +79,9 @@ async fn a_symlink_swapped_in_is_not_followed() {
     let (tree, spare) = (volume.dir.join("tree"), volume.dir.join("spare"));
     let dir = tree.join("dir");
     let swap = || {
-        // A removal may have taken either one, or the tree.
+        // A removal may have taken either one, or the tree. If it made just one of
+        // the exchanges fail, the link was left in the directory's place.
+        _ = fs::remove_file(&dir);
         _ = symlink(&private, &spare);
         _ = fs::create_dir(&tree);
         _ = fs::create_dir(&dir);
@@ -79,7 +89,7 @@ async fn a_symlink_swapped_in_is_not_followed() {
         let exchange =
             || renameat_with(CWD, dir, CWD, spare, RenameFlags::EXCHANGE);
         _ = exchange();
-        thread::yield_now();
+        linger();
         _ = exchange();
         _ = fs::remove_dir_all(spare);
     };
@@ -87,6 +97,10 @@ async fn a_symlink_swapped_in_is_not_followed() {
     let leased = path(&holder, "tree").blocking();
     let seen = race(swap, || rummage(&leased));
     assert_untouched(&private);
+    // The control starts from the worst that a removal can leave.
+    _ = fs::remove_dir_all(&tree);
+    fs::create_dir(&tree).unwrap();
+    symlink(&private, &dir).unwrap();
     compare(&seen, swap, &dir, &private);
 }
 
@@ -102,9 +116,10 @@ async fn a_mount_that_comes_and_goes_is_not_entered() {
         _ = fs::create_dir_all(&dir);
         // A removal may have taken the directory since.
         if rustix::mount::mount_bind(private.as_str(), dir.as_str()).is_ok() {
-            thread::yield_now();
+            linger();
             unmount_lazily(&dir);
         }
+        linger();
     };
     let holder = lease(&sled, id);
     let leased = path(&holder, "tree").blocking();
@@ -164,10 +179,24 @@ async fn nothing_is_written_beneath_a_dataset_that_comes_and_goes() {
     let (dir, stale) = (debug_dir(&sled, id), sled.dataset_dir(id, nested()));
     // Left from when the nested dataset was mounted without its parent.
     fs::create_dir(&stale).unwrap();
-    let toggle = || {
-        bind(&volume.dir, &dir);
+    // A write succeeds only if the mount outlasts a read of the mount table, which
+    // a mere yield may never allow. So every fourth state is kept for a whole
+    // attempt. The wait has a limit, since the attempts stop before the toggling.
+    let (attempts, rounds) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let keep_state = |is_long: bool| {
+        let start = attempts.load(Ordering::Relaxed);
+        let is_seen = || attempts.load(Ordering::Relaxed) >= start + 2;
         thread::yield_now();
+        for _ in (0..1000).take_while(|_| is_long && !is_seen()) {
+            thread::sleep(Duration::from_micros(50));
+        }
+    };
+    let toggle = || {
+        let round = rounds.fetch_add(1, Ordering::Relaxed) % 4;
+        bind(&volume.dir, &dir);
+        keep_state(round == 0);
         unmount_lazily(&dir);
+        keep_state(round == 2);
     };
     let holder = lease(&sled, id);
     let file = path(&holder, "file").blocking();
@@ -175,6 +204,7 @@ async fn nothing_is_written_beneath_a_dataset_that_comes_and_goes() {
     let in_nested = in_nested.join("file").unwrap();
 
     let seen = race(toggle, || {
+        attempts.fetch_add(1, Ordering::Relaxed);
         assert!(in_nested.write("x").is_err(), "it was never mounted");
         file.write("x").is_ok()
     });
