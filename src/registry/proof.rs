@@ -91,7 +91,7 @@ impl DrainHandle {
     async fn wait(
         &self,
         needed: AuditNeeded,
-        order_if_blocked: IfBlocked,
+        if_blocked: IfBlocked,
         first_scan: &mut Option<u64>,
     ) -> Result<AuditReport, ReleaseError> {
         let Self { shared, target } = self;
@@ -110,7 +110,7 @@ impl DrainHandle {
             let outcome = shared.update_quietly(|state| {
                 match state.try_prove(target, needed, first_scan) {
                     Err(NoProof::Blocked)
-                        if order_if_blocked == IfBlocked::GiveUp =>
+                        if if_blocked == IfBlocked::GiveUp =>
                     {
                         let blockers = state.blockers(target);
                         Err(NoProof::Failed(ReleaseError::TimedOut(blockers)))
