@@ -107,21 +107,21 @@ impl PendingClaim {
         root: &Location,
     ) -> Result<Self> {
         disk.claims.check_key(&origin.consumer(), key, root)?;
-        let mut claim = Self::empty(disk, &origin, key);
-        claim.record.add_part(
-            &disk.gate,
-            admission,
-            origin,
-            root,
-            Role::Root,
-        )?;
-        Ok(claim)
+        Self::new(disk, admission, origin, key, root, Role::Root)
     }
 
-    /// A claim whose key is not checked. The caller must add a part on `disk`.
-    pub(crate) fn empty(disk: &Arc<Disk>, origin: &Origin, key: &str) -> Self {
-        let record = ClaimRecord::new(origin.consumer(), key);
-        Self { disk: disk.clone(), record }
+    /// Claims a first part, whether or not the key is in use.
+    pub(crate) fn new(
+        disk: &Arc<Disk>,
+        admission: Admission,
+        origin: Origin,
+        key: &str,
+        place: &Location,
+        role: Role,
+    ) -> Result<Self> {
+        let mut record = ClaimRecord::new(origin.consumer(), key);
+        record.add_part(&disk.gate, admission, origin, place, role)?;
+        Ok(Self { disk: disk.clone(), record })
     }
 
     /// Adds a zvol or a delegated dataset, on any managed disk. It need not be

@@ -69,16 +69,15 @@ impl Recovery {
         let volumes = volumes.iter().map(|volume| (volume, Role::Volume));
         for (place, role) in [(root, Role::Root)].into_iter().chain(volumes) {
             let claimed = self.disk_for(place).and_then(|disk| {
-                let empty =
-                    || PendingClaim::empty(&disk, &origin, key.as_ref());
-                let record = &mut claim.get_or_insert_with(empty).record;
-                record.add_part(
-                    &disk.gate,
-                    admission,
-                    origin.clone(),
-                    place,
-                    role,
-                )
+                let (origin, key) = (origin.clone(), key.as_ref());
+                if let Some(PendingClaim { record, .. }) = &mut claim {
+                    return record
+                        .add_part(&disk.gate, admission, origin, place, role);
+                }
+                let first = PendingClaim::new(
+                    &disk, admission, origin, key, place, role,
+                );
+                first.map(|first| claim = Some(first))
             });
             outcome = outcome.and(claimed);
         }

@@ -69,16 +69,11 @@ impl Consumer {
             if let Some(place) = &place {
                 // A setting is the one use that has two places under one key.
                 let disk = consumer.shared.read().claimable(place)?;
-                let claim =
-                    new.insert(PendingClaim::empty(&disk, &origin, &key));
-                claim.record.add_part(
-                    &disk.gate,
-                    Admission::Newcomer,
-                    origin,
-                    place,
-                    Role::Root,
+                let (admission, role) = (Admission::Newcomer, Role::Root);
+                let claim = PendingClaim::new(
+                    &disk, admission, origin, &key, place, role,
                 )?;
-                path = Some(claim.find_path().await?.to_owned());
+                path = Some(new.insert(claim).find_path().await?.to_owned());
             }
             let replace = async move {
                 let old = consumer.find_claims(Some(&key));
