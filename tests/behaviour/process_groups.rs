@@ -20,12 +20,12 @@ fn is_open(rig: &Rig, name: &str) -> bool {
     files.any(|file| file == rig.dir.join(name))
 }
 
-#[tokio::test]
-async fn a_kill_ends_the_whole_pipeline() -> TestResult {
+/// Runs `script`, which copies its input to the file `$0`, and kills it.
+async fn check_kill(script: &str) -> TestResult {
     let rig = Rig::new().await;
     let lease = rig.lease("test");
     let (input, _kept_open) = pipe()?;
-    let shell = lease.disk().command("sh").args(["-c", r#"cat | cat >"$0""#]);
+    let shell = lease.disk().command("sh").args(["-c", script]);
     let shell = shell.leased_arg(&path(&lease, "out")).stdin(input);
     let child = shell.spawn().await?;
     lease.release();
@@ -34,9 +34,14 @@ async fn a_kill_ends_the_whole_pipeline() -> TestResult {
     let release = rig.expunge().await;
     child.kill()?;
     assert!(!soon(child.wait()).await?.success());
-    assert!(!is_open(&rig, "out"));
+    assert!(!is_open(&rig, "out"), "{script}");
     assert!(is_relinquished(&release));
     Ok(())
+}
+
+#[tokio::test]
+async fn a_kill_ends_the_whole_pipeline() -> TestResult {
+    check_kill(r#"cat | cat >"$0""#).await
 }
 
 #[tokio::test]
@@ -129,21 +134,7 @@ async fn cancelling_output_closes_its_pipes() -> TestResult {
 async fn a_kill_ends_descendants_in_other_groups() -> TestResult {
     // `timeout` makes a group of its own, and `setsid` a session.
     for launcher in ["timeout 600", "setsid -w", "timeout 600 timeout 600"] {
-        let rig = Rig::new().await;
-        let lease = rig.lease("test");
-        let (input, _kept_open) = pipe()?;
-        let script = format!(r#"{launcher} tee "$0"; :"#);
-        let shell = lease.disk().command("sh").args(["-c", &script]);
-        let shell = shell.leased_arg(&path(&lease, "out")).stdin(input);
-        let child = shell.spawn().await?;
-        lease.release();
-        until(|| is_open(&rig, "out")).await;
-
-        let release = rig.expunge().await;
-        child.kill()?;
-        assert!(!soon(child.wait()).await?.success());
-        assert!(!is_open(&rig, "out"), "{launcher}");
-        assert!(is_relinquished(&release));
+        check_kill(&format!(r#"{launcher} tee "$0"; :"#)).await?;
     }
     Ok(())
 }
